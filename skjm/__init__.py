@@ -1,0 +1,28 @@
+"""Joint models of repeated measurements and event times, in the style of scikit-learn."""
+
+from skjm import datasets
+from skjm._data.landmark import at_landmark
+from skjm._data.long import from_long, to_long
+from skjm._estimators.joint import JointModelEstimator
+from skjm._estimators.lmm import LMMEstimator
+from skjm._estimators.missingness import Missingness, get_missingness
+from skjm._model.baselines import PiecewiseBaseline, SplineBaseline
+from skjm._model.markers import Marker
+from skjm._model.transitions import Transition
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "JointModelEstimator",
+    "LMMEstimator",
+    "Marker",
+    "Missingness",
+    "PiecewiseBaseline",
+    "SplineBaseline",
+    "Transition",
+    "at_landmark",
+    "datasets",
+    "from_long",
+    "get_missingness",
+    "to_long",
+]

@@ -1,0 +1,36 @@
+"""Wording that input errors share: what, how many, one example, and the cure."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def count(number: int, noun: str) -> str:
+    """Return e.g. ``"1 visit"`` or ``"1,945 visits"``."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def who(ids: Any) -> str:
+    """Describe the subjects behind some faulty rows by their number and the first id."""
+    distinct = pd.unique(np.asarray(ids))
+    return f"{count(len(distinct), 'subject')} (first: id {distinct[0]})"
+
+
+def refuse(faulty: Any, ids: Any, problem: str, cure: str) -> None:
+    """Raise if any row is faulty; ``ids`` holds each row's subject."""
+    if faulty.any():
+        raise ValueError(f"{problem} for {who(np.asarray(ids)[faulty])}. {cure}")
+
+
+def require_known(kind: str, name: Any, known: Collection[Any]) -> None:
+    """Raise unless ``name`` is one of ``known``, suggesting what was meant."""
+    if name in list(known):
+        return
+    close = get_close_matches(str(name), [str(choice) for choice in known], n=1)
+    listed = ", ".join(repr(choice) for choice in list(known)[:12]) or "(there are none)"
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    more = ", ..." if len(known) > 12 else ""
+    raise ValueError(f"Unknown {kind} {name!r}.{hint} Choose from {listed}{more}.")

@@ -1,0 +1,1 @@
+"""Work on a model and a parameter vector: likelihood, optimiser, inference, prediction."""

@@ -1,0 +1,158 @@
+"""The log-likelihood of one block of subjects, with its exact gradient and Hessian.
+
+The gradient is the posterior mean of the complete-data score, and the Hessian follows Louis's
+identity: ``E[complete-data Hessian] + Cov[complete-data score]``. The kernels work in *local*
+coordinates (the flat parameters, then the pairs ``ψ ⊗ u`` and ``g ⊗ u``), and one matrix takes
+those to the parameters.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skjm._engine.measurements import Conditioned, Measurements
+from skjm._kernels.gaussian import add_normal_part
+from skjm._kernels.hermite import Rule
+from skjm._kernels.moments import Moments, Score, integrate
+from skjm._model.model import Model
+from skjm._model.rows import RowStack
+from skjm._typing import Floats, Ints
+
+
+class Evaluation(NamedTuple):
+    """A weighted log-likelihood and its derivatives, and each subject's unweighted share."""
+
+    value: float
+    gradient: Floats
+    hessian: Floats
+    by_subject: Floats
+    scores: Floats | None = None
+
+
+class Block:
+    """Subjects' Gaussian markers and rows, and their posterior moments at some parameters."""
+
+    def __init__(
+        self, measurements: Measurements, stack: RowStack | None, theta: Floats, rule: Rule | None
+    ) -> None:
+        model = measurements.model
+        self.model, self.measurements, self.stack, self.theta = model, measurements, stack, theta
+        self.weights = measurements.weights
+        self.given = given = measurements.condition(theta)
+        n, q = given.mean.shape
+        n_rows, n_coordinates = (0, 0) if stack is None else (len(stack), model.n_coordinates)
+        self.link_matrix = model.link_matrix(theta)[:n_coordinates]
+        pairs = _pairs(model, n_coordinates)
+        n_local, known = model.n_flat + len(pairs), 1 + q + n_coordinates
+        self.score = score = Score(
+            np.zeros((n_rows, model.n_flat)),
+            measurements.effect_loading(given),
+            pairs,
+            given.pull,
+            given.stiffness,
+            self.weights,
+        )
+        self.moments = moments = Moments(
+            given.outer if stack is None else np.empty((n, known, known)),
+            given.cov if stack is None else np.empty((n, q, q)),
+            np.empty(n_rows),
+            np.empty((n_rows, n_local)),
+            np.zeros((q, n, n_local)),
+            np.zeros((len(pairs), len(pairs))),
+        )
+        self.by_subject = given.log_likelihood
+        if stack is not None and rule is not None:
+            rows, loadings = stack.at(theta, score.row_loading), self.link_matrix @ given.factor
+            self.by_subject += integrate(
+                rows, loadings, given.mean, given.root, rule, score, moments
+            )
+        self.pair_mean = add_normal_part(
+            moments.second,
+            moments.normal,
+            given.pull,
+            given.stiffness,
+            pairs,
+            score.effect_loading,
+            self.weights,
+            moments.effect_cov,
+            moments.pair_cov,
+        )
+        self.chain = _chain(model, given, self.link_matrix, n_local)
+
+    def evaluate(self, *, scores: bool = False) -> Evaluation:
+        """Sum the subjects' contributions; with ``scores``, keep each one's gradient too."""
+        model, moments, weights, flat = self.model, self.moments, self.weights, self.model.n_flat
+        q, n, n_local = moments.effect_cov.shape
+        outer = moments.second[:, : q + 1, : q + 1].copy()
+        outer[:, 1:, 1:] += moments.normal
+        loading = (self.score.effect_loading * weights[:, None]).reshape(q * n, flat)
+
+        local = np.zeros(n_local)
+        local[:flat] = self.measurements.constant_scores(self.given, summed=True)[0]
+        local[:flat] += outer[:, 0, 1:].T.ravel() @ loading
+        local[flat:] = weights @ self.pair_mean
+        own = len(model.labels)  # the markers' part of the score stops after the pairs ψ ⊗ u
+        marker_score = local[:own] @ self.chain[:own]
+        hessian = self.measurements.curvature(self.theta, self.given, outer, marker_score)
+
+        square = np.empty((n_local, n_local))
+        square[:flat] = loading.T @ moments.effect_cov.reshape(q * n, n_local)
+        if self.stack is not None:
+            row_weights, row_loading = weights[self.stack.subject], self.score.row_loading
+            residual = row_weights * moments.row_mean
+            local[:flat] += residual @ row_loading
+            square[:flat] += (row_loading * row_weights[:, None]).T @ moments.row_slope
+            self.stack.add_curvature(self.theta, residual, row_loading, hessian)
+            # W is bilinear in the link coefficients and L.
+            by_loading = local[own:].reshape(self.link_matrix.shape)
+            mixed = model.effects.free_entries(model.link_matrices.swapaxes(1, 2) @ by_loading)
+            hessian[model.link_columns, model.effects.columns] += mixed
+            hessian[model.effects.columns, model.link_columns] += mixed.T
+        square[flat:, :flat] = square[:flat, flat:].T
+        square[flat:, flat:] = np.tril(moments.pair_cov) + np.tril(moments.pair_cov, -1).T
+        hessian += self.chain.T @ square @ self.chain
+        return Evaluation(
+            float(weights @ self.by_subject),
+            local @ self.chain,
+            (hessian + hessian.T) / 2,
+            self.by_subject,
+            self._scores() if scores else None,
+        )
+
+    def _scores(self) -> Floats:
+        q = len(self.model.effects)
+        flat = self.measurements.constant_scores(self.given, summed=False)
+        mean = self.moments.second[:, 0, 1 : q + 1]
+        flat += np.einsum("na,anp->np", mean, self.score.effect_loading)
+        if self.stack is not None:
+            by_row = self.score.row_loading * self.moments.row_mean[:, None]
+            np.add.at(flat, self.stack.subject, by_row)
+        return np.hstack([flat, self.pair_mean]) @ self.chain
+
+
+def _pairs(model: Model, n_coordinates: int) -> Ints:
+    """Return the positions in ``x = (1, u, g, ψ)`` of the scores of ``L`` and then of ``W``."""
+    q, (rows, columns) = len(model.effects), model.effects.free
+    left = np.append(1 + q + n_coordinates + rows, 1 + q + np.repeat(np.arange(n_coordinates), q))
+    right = 1 + np.append(columns, np.tile(np.arange(q), n_coordinates))
+    return np.column_stack([left, right])
+
+
+def _chain(model: Model, given: Conditioned, link_matrix: Floats, n_local: int) -> Floats:
+    """Return the matrix that takes a local score to the score of the parameters."""
+    effects, size = model.effects, len(model.labels)
+    (rows, columns), (n_coordinates, q) = effects.free, link_matrix.shape
+    chain = np.eye(n_local, size)
+    for marker in model.markers:
+        own = effects.of[marker.name]
+        inside = (own.start <= rows) & (rows < own.stop)
+        chain[effects.columns, marker.log_sd] = -given.factor[rows, columns] * inside
+    if n_coordinates:
+        by_loading = chain[size:].reshape(n_coordinates, q, size)
+        by_loading[:, columns, np.r_[effects.columns]] = link_matrix[:, rows]
+        by_loading[:, :, model.link_columns] = (model.link_matrices @ given.factor).transpose(
+            1, 2, 0
+        )
+    return chain

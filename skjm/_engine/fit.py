@@ -1,0 +1,108 @@
+"""Maximum likelihood with a quadrature that refines itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skjm._engine.block import Evaluation
+from skjm._engine.likelihood import FINEST, Likelihood
+from skjm._engine.optimise import Point, maximise
+from skjm._typing import Floats
+
+Progress = Callable[[Evaluation], None]
+
+_PILOT_FROM = 3000  # subjects, above which every eighth one is fitted first
+
+
+class QuadratureError(NamedTuple):
+    """How far the last refinement moved the answer: a bound on the error that remains."""
+
+    estimate: float  # the largest change, in standard errors
+    se: float  # the largest relative change
+    log_likelihood: float
+
+    def is_small(self, n_subjects: int) -> bool:
+        limit = max(0.04, 3e-6 * n_subjects)
+        return self.estimate < 0.04 and self.se < 0.015 and self.log_likelihood < limit
+
+
+class Optimum(NamedTuple):
+    """Where a fit ended."""
+
+    point: Point
+    is_maximum: bool
+    level: int | None = None
+    error: QuadratureError = QuadratureError(0.0, 0.0, 0.0)
+
+
+def fit(likelihood: Likelihood, start: Any, progress: Progress) -> Optimum:
+    """Maximise a likelihood, refining until a finer rule no longer moves the answer."""
+    model = likelihood.model
+    theta = (
+        _starting_values(likelihood, progress)
+        if start is None
+        else model.absorb(start, model.start)
+    )
+    if not model.hazards:
+        return _climb(likelihood, theta, None, 1e-6, progress)
+    optimum = _climb(likelihood, theta, 0, 2e-2, progress)
+    for level in range(1, FINEST + 1):
+        coarse, theta = optimum, optimum.point.summit
+        optimum = _climb(likelihood, theta, level, 2e-3, progress)
+        optimum = optimum._replace(error=_difference(coarse.point, optimum.point, model.n_flat))
+        if optimum.is_maximum and optimum.error.is_small(len(likelihood.cohort)):
+            break
+        if not (optimum.is_maximum or coarse.is_maximum) and (
+            optimum.point.decrement < 1e-4 or level >= 3
+        ):
+            break  # it is not the quadrature that keeps this fit from converging
+    return optimum
+
+
+def _climb(
+    likelihood: Likelihood,
+    theta: Floats,
+    level: int | None,
+    tolerance: float,
+    progress: Progress,
+) -> Optimum:
+    """Maximise at one level of refinement; without one, over the markers' parameters alone."""
+
+    def objective(theta: Floats) -> Evaluation:
+        evaluation = likelihood(theta, level)
+        progress(evaluation)
+        return evaluation
+
+    model, scale = likelihood.model, likelihood.model.scale
+    if level is None:
+        scale = np.delete(scale, np.s_[model.n_marker_parameters : model.n_flat], axis=1)
+    point = Point(theta, likelihood.require_finite(objective(theta)), scale)
+    return Optimum(*maximise(objective, point, tolerance), level)
+
+
+def _starting_values(likelihood: Likelihood, progress: Progress) -> Floats:
+    """Return a rough fit: to a part of a large cohort, or else to the markers alone."""
+    model, cohort = likelihood.model, likelihood.cohort
+    if len(cohort) > _PILOT_FROM:
+        pilot = Likelihood(model, cohort.take(np.arange(0, len(cohort), 8)), likelihood.n_jobs)
+        theta = _starting_values(pilot, progress)
+        optimum = _climb(pilot, theta, 0 if model.hazards else None, 1.0, progress)
+        if optimum.is_maximum and model.effects.rank(optimum.point.summit) == len(model.effects):
+            return optimum.point.summit
+    if not model.hazards:
+        return model.start
+    optimum = _climb(likelihood, model.start, None, 1.0, progress)
+    return optimum.point.summit if optimum.is_maximum else model.start
+
+
+def _difference(coarse: Point, fine: Point, n_flat: int) -> QuadratureError:
+    # The entries of L are left out: they are not unique when the covariance is singular.
+    se, coarse_se = (np.sqrt(np.diag(p.covariance)[:n_flat]) + 1e-300 for p in (fine, coarse))
+    return QuadratureError(
+        float(np.max(np.abs(fine.summit - coarse.summit)[:n_flat] / se)),
+        float(np.max(np.abs(coarse_se / se - 1))),
+        abs(fine.height - coarse.height),
+    )

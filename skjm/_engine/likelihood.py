@@ -1,0 +1,160 @@
+"""A model bound to a cohort: the log-likelihood at any parameters and level of refinement."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skjm._data.cohort import Cohort
+from skjm._data.messages import refuse
+from skjm._engine.block import Block, Evaluation
+from skjm._engine.measurements import Measurements
+from skjm._engine.threads import chunks, thread_map
+from skjm._kernels.hermite import Rule, hermite_rule
+from skjm._model.model import Model
+from skjm._model.rows import RowStack
+from skjm._model.time_rule import NODES
+from skjm._model.transitions import Spells, spells
+from skjm._typing import Floats
+
+FINEST = len(NODES) - 1
+_KEPT_SUBJECTS = 250_000  # beyond these, rows are built again for each pass instead of kept
+
+
+class Quadrature(NamedTuple):
+    """The rules for the integrals over time and over the random effects."""
+
+    level: int
+    powers: Floats  # of each hazard's change of variable
+    rule: Rule
+
+
+def quadrature_for(model: Model, theta: Floats, level: int, n_subjects: int) -> Quadrature:
+    """Return the rules of a level of refinement. Errors add up, so large cohorts start finer."""
+    tolerance = 1e-3 / 2 ** int(np.clip(np.log2(n_subjects / 200), 0, 6)) / 8**level
+    powers = np.array([hazard.power(theta) for hazard in model.hazards])
+    return Quadrature(level, powers, hermite_rule(tolerance, 2000 * 2**level))
+
+
+class Chunk:
+    """Some subjects, with the rows of their events and of their survival until entry."""
+
+    def __init__(self, model: Model, cohort: Cohort, *, keep: bool) -> None:
+        self.model, self.cohort, self.keep = model, cohort, keep
+        self.measurements = Measurements(model, cohort)
+        self._kept: tuple[Quadrature, list[RowStack]] | None = None
+
+    @cached_property
+    def _no_measurements(self) -> Measurements:
+        return Measurements(self.model, self.cohort, seen=False)
+
+    def stacks(self, quadrature: Quadrature) -> list[RowStack]:
+        """Return the rows of the event records, then any from the origin until entry."""
+        if self._kept is not None and self._kept[0] is quadrature:
+            return self._kept[1]
+        self._kept = None
+        model, cohort, outcome = self.model, self.cohort, self.cohort.events
+        origin, n = model.start_of_risk(cohort), len(cohort)
+        records = [[(h, spells(h.transition, outcome, origin)) for h in model.hazards]]
+        if outcome.entry is not None and (outcome.entry > origin).any():
+            waiting = Spells(np.arange(n), origin, outcome.entry, np.zeros(n, bool), np.zeros(n))
+            records.append([(h, waiting) for h in model.hazards if h.transition.after is None])
+        power = dict(zip(model.hazards, quadrature.powers, strict=True))
+        stacks = [
+            RowStack(
+                [h.rows(cohort, s, origin, power[h], quadrature.level) for h, s in record],
+                n,
+                model.n_coordinates,
+            )
+            for record in records
+        ]
+        if self.keep:
+            self._kept = quadrature, stacks
+        return stacks
+
+    def blocks(self, theta: Floats, quadrature: Quadrature | None) -> list[Block]:
+        """Return the block of the data, then any block of the probability of entering."""
+        if quadrature is None:
+            return [Block(self.measurements, None, theta, None)]
+        first, *rest = self.stacks(quadrature)
+        parts = [(self.measurements, first), *((self._no_measurements, each) for each in rest)]
+        return [Block(*part, theta, quadrature.rule) for part in parts]
+
+    def evaluate(self, theta: Floats, quadrature: Quadrature | None, scores: bool) -> Evaluation:
+        with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
+            total, *entry = (b.evaluate(scores=scores) for b in self.blocks(theta, quadrature))
+            for part in entry:
+                pairs: Any = zip(total, part, strict=True)
+                total = Evaluation._make(None if a is None else a - b for a, b in pairs)
+        return total
+
+
+class Likelihood:
+    """The likelihood of a cohort. Without a level of refinement, that of its markers alone."""
+
+    def __init__(self, model: Model, cohort: Cohort, n_jobs: int | None) -> None:
+        self.model, self.cohort, self.n_jobs = model, cohort, n_jobs
+        parts = chunks(cohort)
+        keep = np.cumsum([len(part) for part in parts]) <= _KEPT_SUBJECTS
+        self.chunks = thread_map(
+            lambda j: Chunk(model, parts[j], keep=keep[j]), range(len(parts)), n_jobs
+        )
+        self._quadrature: Quadrature | None = None
+
+    def quadrature(self, theta: Floats, level: int) -> Quadrature:
+        """Return the rules last used, unless the level or a baseline's shape has moved on.
+
+        Nodes made for another shape can miss most of a steep hazard, and a fit would exploit that.
+        """
+        old, new = self._quadrature, quadrature_for(self.model, theta, level, len(self.cohort))
+        if old is None or old.level != level or (abs(np.log(new.powers / old.powers)) > 0.3).any():
+            self._quadrature = old = new
+        return old
+
+    def __call__(
+        self, theta: Floats, level: int | None = None, *, scores: bool = False
+    ) -> Evaluation:
+        quadrature = None if level is None else self.quadrature(theta, level)
+        parts = thread_map(
+            lambda chunk: chunk.evaluate(theta, quadrature, scores), self.chunks, self.n_jobs
+        )
+        value, gradient, hessian, by_subject, each = zip(*parts, strict=True)
+        with np.errstate(all="ignore"):
+            return Evaluation(
+                sum(value),
+                np.sum(gradient, axis=0),
+                np.sum(hessian, axis=0),
+                np.concatenate(by_subject),
+                np.concatenate(each) if scores else None,
+            )
+
+    def require_finite(self, evaluation: Evaluation) -> Evaluation:
+        """Raise, naming the subjects, unless every contribution is finite."""
+        refuse(
+            ~(np.abs(evaluation.by_subject) < 1e100),
+            self.cohort.ids,
+            "The likelihood is zero or not finite",
+            "Look for extreme values in their data, or in the parameters that you gave.",
+        )
+        return evaluation
+
+    def log_entry_probability(self, theta: Floats) -> Floats:
+        """Return each subject's log probability of being event-free from the origin to entry."""
+        if self.model.origin in (None, np.inf) or self._quadrature is None:
+            return np.zeros(len(self.cohort))
+        entry = ((c, c.blocks(theta, self._quadrature)[1:]) for c in self.chunks)
+        return np.concatenate([b[0].by_subject if b else np.zeros(len(c.cohort)) for c, b in entry])
+
+    def exact(self, theta: Floats) -> Floats:
+        """Return each subject's log-likelihood, refined until a finer rule no longer moves it."""
+        if not self.model.hazards:
+            return self.require_finite(self(theta)).by_subject
+        previous = np.full(len(self.cohort), np.inf)
+        for level in range(1, FINEST + 1):
+            current = self.require_finite(self(theta, level)).by_subject
+            if abs(np.sum(current - previous)) < max(2e-3, 1e-6 * len(current)):
+                break
+            previous = current
+        return current

@@ -1,0 +1,47 @@
+"""Fixed chunks of subjects on a thread pool, so that results do not depend on ``n_jobs``."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from joblib import effective_n_jobs
+from threadpoolctl import ThreadpoolController
+
+from skjm._data.cohort import Cohort
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CHUNK = 4096
+
+
+def chunks(cohort: Cohort) -> list[Cohort]:
+    """Split a cohort into parts of equal size: one, or an even number."""
+    if len(cohort) <= _CHUNK // 2:
+        return [cohort]
+    count = 2 * -(-len(cohort) // (2 * _CHUNK))
+    return [cohort.take(rows) for rows in np.array_split(np.arange(len(cohort)), count)]
+
+
+def thread_map(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
+) -> list[Result]:
+    """Apply a function to each item, keeping their order."""
+    workers = min(len(items), effective_n_jobs(n_jobs))
+    if workers <= 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(function, items))
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """Keep BLAS on one thread: its matrices here are small, and ``n_jobs`` sets the threads."""
+    return _controller().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]

@@ -1,0 +1,129 @@
+"""The exact part: Gaussian markers and the normal posterior of the random effects.
+
+Random effects are ``b = L u`` with standard normal ``u``, so their covariance is never inverted.
+With ``Λ = Z'Z / σ²`` and ``z = Z'(y − Xβ) / σ²``, the markers' gradient in ``b`` is
+``ψ = z − Λ L u``.
+"""
+
+import math
+
+import numpy as np
+
+from skjm._kernels.jit import kernel
+from skjm._kernels.linalg import inverse_root
+from skjm._typing import Floats, Ints
+
+
+@kernel
+def cross_products(offsets: Ints, left: Floats, right: Floats) -> Floats:
+    """Return ``left.T @ right`` over each subject's rows."""
+    out = np.zeros((len(offsets) - 1, left.shape[1], right.shape[1]))
+    for i in range(len(out)):
+        for row in range(offsets[i], offsets[i + 1]):
+            for a in range(left.shape[1]):
+                for b in range(right.shape[1]):
+                    out[i, a, b] += left[row, a] * right[row, b]
+    return out
+
+
+@kernel
+def condition(
+    pull: Floats, stiffness: Floats, factor: Floats
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """Integrate ``exp(z'b − b'Λb / 2)`` over ``u``, given ``pull = z`` and ``stiffness = ΛL``.
+
+    Returns, for each subject, the log of the integral; the posterior mean of ``u``; a root of its
+    covariance; that covariance; and the outer product of ``(1, mean)``.
+    """
+    n, q = pull.shape
+    log_integral, mean = np.empty(n), np.empty((n, q))
+    root, cov, outer = np.empty((n, q, q)), np.empty((n, q, q)), np.empty((n, q + 1, q + 1))
+    precision, local, target = np.empty((q, q)), np.empty((q, q)), np.empty(q)
+    for i in range(n):
+        for a in range(q):
+            target[a] = 0.0
+            for c in range(a, q):
+                target[a] += factor[c, a] * pull[i, c]
+            for b in range(a + 1):
+                total = 1.0 if a == b else 0.0
+                for c in range(a, q):
+                    total += factor[c, a] * stiffness[i, c, b]
+                precision[a, b] = total
+        log_integral[i] = math.log(inverse_root(precision, local))
+        outer[i, 0, 0] = 1.0
+        for a in range(q):
+            centre = 0.0
+            for b in range(q):
+                total = 0.0
+                for c in range(max(a, b), q):
+                    total += local[a, c] * local[b, c]
+                cov[i, a, b], root[i, a, b] = total, local[a, b]
+                centre += total * target[b]
+            mean[i, a] = outer[i, 0, a + 1] = outer[i, a + 1, 0] = centre
+            log_integral[i] += 0.5 * centre * target[a]
+            for b in range(a + 1):
+                outer[i, a + 1, b + 1] = outer[i, b + 1, a + 1] = centre * mean[i, b]
+    return log_integral, mean, root, cov, outer
+
+
+@kernel
+def add_normal_part(
+    second: Floats,
+    normal: Floats,
+    pull: Floats,
+    stiffness: Floats,
+    pairs: Ints,
+    effect_loading: Floats,
+    weights: Floats,
+    effect_cov: Floats,
+    pair_cov: Floats,
+) -> Floats:
+    """Add to the score's covariance what the exactly normal directions contribute.
+
+    The score is linear in ``u`` and in the ``pairs``: products of two entries of
+    ``x = (1, u, g, ψ)``. ``second`` holds the second moments of ``(1, u, g)`` over the quadrature
+    nodes, and ``normal`` the covariance of ``u`` that the nodes leave out. Isserlis's theorem
+    gives the covariance of two products. Returns each subject's mean of the pairs.
+    """
+    n, q = pull.shape
+    known, n_flat = second.shape[1], effect_loading.shape[2]
+    nodes, rest = np.empty((known + q, known + q)), np.zeros((known + q, known + q))
+    pair_mean = np.empty((n, len(pairs)))
+    for i in range(n):
+        for a in range(known):
+            for b in range(known):
+                nodes[a, b] = second[i, a, b]
+        for a in range(q):
+            for b in range(q):
+                rest[1 + a, 1 + b] = normal[i, a, b]
+        for a in range(q):
+            for b in range(known + a + 1):
+                over_nodes, over_rest = pull[i, a] * nodes[b, 0], 0.0
+                for c in range(q):
+                    over_nodes -= stiffness[i, a, c] * nodes[b, 1 + c]
+                    over_rest -= stiffness[i, a, c] * rest[b, 1 + c]
+                nodes[known + a, b] = nodes[b, known + a] = over_nodes
+                rest[known + a, b] = rest[b, known + a] = over_rest
+
+        for j in range(len(pairs)):
+            a, b = pairs[j, 0], pairs[j, 1]
+            pair_mean[i, j] = nodes[a, b] + rest[a, b]
+            for k in range(j + 1):
+                c, d = pairs[k, 0], pairs[k, 1]
+                pair_cov[j, k] += weights[i] * (
+                    rest[a, c] * (nodes[b, d] + rest[b, d])
+                    + nodes[a, c] * rest[b, d]
+                    + rest[a, d] * (nodes[b, c] + rest[b, c])
+                    + nodes[a, d] * rest[b, c]
+                )
+            for e in range(q):
+                effect_cov[e, i, n_flat + j] += (
+                    rest[1 + e, a] * nodes[0, b] + rest[1 + e, b] * nodes[0, a]
+                )
+        for e in range(q):
+            for j in range(n_flat):
+                total = 0.0
+                for c in range(q):
+                    total += normal[i, e, c] * effect_loading[c, i, j]
+                effect_cov[e, i, j] += total
+    return pair_mean

@@ -1,0 +1,73 @@
+"""Gauss-Hermite rules, and how many nodes a direction needs for a given accuracy."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import roots_hermitenorm
+
+from skjm._kernels.jit import helper
+from skjm._typing import Floats, Ints
+
+_SIZES = np.array([1, 3, 4, 5, 6, 7, 9, 11, 13, 16, 20, 24, 30, 38, 48, 64, 90])
+_SLOPES = 2.0 ** (np.arange(30) / 3 - 6)
+_ODDS = 2.0 ** (np.arange(26) - 19.0)
+
+
+class Rule(NamedTuple):
+    """Rules of several sizes, end to end, and the one to use for each shape of integrand."""
+
+    offsets: Ints
+    nodes: Floats
+    log_weights: Floats  # for ∫ f(x) dx / √(2π), with no weight function
+    choice: Ints
+    most_nodes: int
+
+
+@cache
+def _rules() -> list[tuple[Floats, Floats]]:
+    rules = [roots_hermitenorm(size) for size in _SIZES]
+    return [(x, np.log(w / w.sum()) + x * x / 2) for x, w in rules]
+
+
+@cache
+def _errors() -> Floats:
+    """Tabulate each rule's error on a normal density times one hazard row.
+
+    Centred at its mode and scaled to unit curvature, that integrand has two parameters: the
+    row's slope, and its share of the curvature.
+    """
+    slope = _SLOPES[:, None, None]
+    share = (_ODDS / (1 + _ODDS))[:, None]
+    moments = []
+    for x, log_weights in _rules():
+        bend = (np.expm1(slope * x) - slope * x) / slope**2
+        mass = np.exp(np.maximum(log_weights - (1 - share) * x * x / 2 - share * bend, -700))
+        moments.append(mass @ np.vander(x, 3, increasing=True))
+    errors = np.abs(np.array(moments) - moments[-1]) / moments[-1][..., :1]
+    errors = (errors * [1, 0.3, 0.1]).max(axis=-1)
+    # Errors change sign as the size grows; a lucky zero must not pass for accuracy.
+    return np.maximum.accumulate(errors[::-1])[::-1]
+
+
+@cache
+def hermite_rule(tolerance: float, most_nodes: int) -> Rule:
+    """Return the rules that keep the error in each direction near ``tolerance``."""
+    nodes, log_weights = (np.concatenate(part) for part in zip(*_rules(), strict=True))
+    # Three nodes at least: fewer would get the fourth moments, and so the Hessian, wrong.
+    choice = np.maximum((_errors() > tolerance).sum(axis=0), 1)
+    return Rule(np.append(0, np.cumsum(_SIZES)), nodes, log_weights, choice, most_nodes)
+
+
+@helper
+def choose_rule(choice: Ints, curvature: float, fourth: float) -> int:
+    """Pick a direction's rule from the rows' second and fourth derivatives along it."""
+    if not curvature > 1e-13:
+        return 0
+    slope = 1.5 * math.log2(fourth / curvature) + 18.5
+    odds = math.log2(curvature / max(1 - curvature, 1e-9)) + 19.5
+    # Written so that a NaN cannot become an index.
+    row = int(min(slope, len(_SLOPES) - 1)) if slope > 0 else 0
+    column = int(min(odds, len(_ODDS) - 1)) if odds > 0 else 0
+    return int(choice[row, column])

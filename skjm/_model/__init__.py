@@ -1,0 +1,1 @@
+"""From a specification and data to the arrays that the kernels take."""
