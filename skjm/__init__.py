@@ -7,12 +7,15 @@ from skjm._estimators.joint import JointModelEstimator
 from skjm._estimators.lmm import LMMEstimator
 from skjm._estimators.missingness import Missingness, get_missingness
 from skjm._model.baselines import PiecewiseBaseline, SplineBaseline
+from skjm._model.families import Binomial, CensoredNormal
 from skjm._model.markers import Marker
 from skjm._model.transitions import Transition
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Binomial",
+    "CensoredNormal",
     "JointModelEstimator",
     "LMMEstimator",
     "Marker",

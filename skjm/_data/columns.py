@@ -85,3 +85,10 @@ def as_numbers(column: pd.Series) -> Floats:
             "categorical."
         )
     return np.append(values, np.nan)[codes]
+
+
+def as_column(codes: Any, levels: list[Any]) -> Any:
+    """Return levels by their positions (−1 is missing): as numbers if they are, else ordered."""
+    if any(isinstance(level, str) for level in levels):
+        return pd.Categorical.from_codes(codes, levels, ordered=True)
+    return np.append(np.array(levels, np.float64), np.nan)[codes]

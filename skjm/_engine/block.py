@@ -8,10 +8,12 @@ those to the parameters.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
+from skjm._data.ragged import ranges, to_offsets
 from skjm._engine.measurements import Conditioned, Measurements
 from skjm._kernels.gaussian import add_normal_part
 from skjm._kernels.hermite import Rule
@@ -29,6 +31,16 @@ class Evaluation(NamedTuple):
     hessian: Floats
     by_subject: Floats
     scores: Floats | None = None
+
+
+class WeightTerms(NamedTuple):
+    """How the likelihood depends on the weights of the rows that read a Cox baseline's table."""
+
+    subject: Ints
+    weight: Floats  # of each row's subject; negative in the probability of entering
+    reads: Any  # sparse: from the tables to the rows' weights
+    slopes: Floats  # the derivative in each weight, then that derivative's gradient
+    cov: Any  # sparse: the Hessian in the weights
 
 
 class Block:
@@ -61,10 +73,12 @@ class Block:
             np.empty((n_rows, n_local)),
             np.zeros((q, n, n_local)),
             np.zeros((len(pairs), len(pairs))),
+            np.empty((np.diff(stack.offsets) ** 2).sum() if stack and model.has_jumps else 0),
         )
         self.by_subject = given.log_likelihood
         if stack is not None and rule is not None:
             rows, loadings = stack.at(theta, score.row_loading), self.link_matrix @ given.factor
+            self.row_weight = rows.weight
             self.by_subject += integrate(
                 rows, loadings, given.mean, given.root, rule, score, moments
             )
@@ -79,7 +93,7 @@ class Block:
             moments.effect_cov,
             moments.pair_cov,
         )
-        self.chain = _chain(model, given, self.link_matrix, n_local)
+        self.chain = _chain(measurements, theta, given, self.link_matrix, n_local)
 
     def evaluate(self, *, scores: bool = False) -> Evaluation:
         """Sum the subjects' contributions; with ``scores``, keep each one's gradient too."""
@@ -105,11 +119,7 @@ class Block:
             local[:flat] += residual @ row_loading
             square[:flat] += (row_loading * row_weights[:, None]).T @ moments.row_slope
             self.stack.add_curvature(self.theta, residual, row_loading, hessian)
-            # W is bilinear in the link coefficients and L.
-            by_loading = local[own:].reshape(self.link_matrix.shape)
-            mixed = model.effects.free_entries(model.link_matrices.swapaxes(1, 2) @ by_loading)
-            hessian[model.link_columns, model.effects.columns] += mixed
-            hessian[model.effects.columns, model.link_columns] += mixed.T
+            self._add_loading_curvature(local[own:].reshape(self.link_matrix.shape), hessian)
         square[flat:, :flat] = square[:flat, flat:].T
         square[flat:, flat:] = np.tril(moments.pair_cov) + np.tril(moments.pair_cov, -1).T
         hessian += self.chain.T @ square @ self.chain
@@ -119,6 +129,47 @@ class Block:
             (hessian + hessian.T) / 2,
             self.by_subject,
             self._scores() if scores else None,
+        )
+
+    def _add_loading_curvature(self, score: Floats, hessian: Floats) -> None:
+        """Add the second derivatives of ``W``, each times its entry's ``score``."""
+        model, effects = self.model, self.model.effects
+        _, first, second = model.multipliers(self.theta)
+        by_factor = model.link_matrices.swapaxes(1, 2) @ score
+        mixed = effects.free_entries(by_factor) * first[:, None]
+        hessian[model.link_columns, effects.columns] += mixed
+        hessian[effects.columns, model.link_columns] += mixed.T
+        own = second * (by_factor * self.given.factor).sum(axis=(1, 2))
+        hessian[model.link_columns, model.link_columns] += own
+
+    @property
+    def reads_tables(self) -> bool:
+        return self.stack is not None and any(group.tabulated for group in self.stack.groups)
+
+    def weight_terms(self, first_subject: int, sign: int) -> WeightTerms:
+        """Return the derivatives in the weights of the rows that read a table."""
+        assert self.stack is not None
+        stack, size, moments = self.stack, len(self.model.labels), self.moments
+        rows, reads = [], []
+        for group, own in zip(stack.groups, stack.slices, strict=True):
+            if group.tabulated is not None:
+                positions, factors = group.tabulated
+                rows.append(own.start + np.arange(len(factors)))
+                offsets = np.arange(len(factors) + 1) * factors.shape[1]
+                shape = len(factors), len(self.theta) - size
+                reads.append(csr_array((factors.ravel(), positions.ravel() - size, offsets), shape))
+        chosen = np.concatenate(rows)
+        subject, inverse = stack.subject[chosen], 1 / self.row_weight[chosen]
+        weight = sign * self.weights[subject]
+        slopes = np.column_stack([moments.row_mean[chosen], moments.row_slope[chosen] @ self.chain])
+        # The kernel's covariances lie subject by subject, in the stack's sorted order.
+        counts = np.diff(stack.offsets)[stack.subject[stack.order]]
+        others = stack.order[ranges(stack.offsets[stack.subject[stack.order]], counts)]
+        cov = csr_array((moments.row_cov, others, to_offsets(counts)), (len(stack), len(stack)))
+        cov = cov[np.argsort(stack.order)[chosen]][:, chosen]
+        cov.data *= np.repeat(weight * inverse, np.diff(cov.indptr)) * inverse[cov.indices]
+        return WeightTerms(
+            first_subject + subject, weight, vstack(reads), slopes * inverse[:, None], cov
         )
 
     def _scores(self) -> Floats:
@@ -140,19 +191,21 @@ def _pairs(model: Model, n_coordinates: int) -> Ints:
     return np.column_stack([left, right])
 
 
-def _chain(model: Model, given: Conditioned, link_matrix: Floats, n_local: int) -> Floats:
+def _chain(
+    measurements: Measurements, theta: Floats, given: Conditioned, link_matrix: Floats, n_local: int
+) -> Floats:
     """Return the matrix that takes a local score to the score of the parameters."""
+    model = measurements.model
     effects, size = model.effects, len(model.labels)
     (rows, columns), (n_coordinates, q) = effects.free, link_matrix.shape
     chain = np.eye(n_local, size)
-    for marker in model.markers:
+    for marker in measurements.markers:
         own = effects.of[marker.name]
         inside = (own.start <= rows) & (rows < own.stop)
         chain[effects.columns, marker.log_sd] = -given.factor[rows, columns] * inside
     if n_coordinates:
         by_loading = chain[size:].reshape(n_coordinates, q, size)
         by_loading[:, columns, np.r_[effects.columns]] = link_matrix[:, rows]
-        by_loading[:, :, model.link_columns] = (model.link_matrices @ given.factor).transpose(
-            1, 2, 0
-        )
+        slopes = model.link_matrices @ given.factor * model.multipliers(theta)[1][:, None, None]
+        by_loading[:, :, model.link_columns] = slopes.transpose(1, 2, 0)
     return chain

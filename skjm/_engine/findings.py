@@ -64,10 +64,18 @@ def judge(model: Model, optimum: Optimum, n_subjects: int) -> tuple[list[Finding
     return findings, unreliable
 
 
-def weak_links(model: Model, optimum: Optimum) -> list[Finding]:
+def weak_links(model: Model, optimum: Optimum, n_subjects: int) -> list[Finding]:
     """Report links that the structure or the data barely identify."""
     findings, theta, covariance = [], optimum.point.summit, optimum.point.covariance
     factor = model.effects.factor(theta)
+    frail = [h for h in model.hazards if any(link.kind == "frailty" for link in h.links)]
+    if len(frail) == 1 and n_subjects < 3000:
+        message = (
+            f"A frailty on {frail[0].name!r} alone is weakly identified below about 3,000 "
+            "subjects: only the hazard's departure from proportionality informs it. Its Wald "
+            "interval is unreliable; compare the fits with and without it."
+        )
+        findings.append(Finding("weak link", message))
     for hazard in model.hazards:
         if hazard.weak_links:
             message = (

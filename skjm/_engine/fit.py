@@ -74,13 +74,22 @@ def _climb(
     def objective(theta: Floats) -> Evaluation:
         evaluation = likelihood(theta, level)
         progress(evaluation)
-        return evaluation
+        return penalised(evaluation, theta, model.ridge)
 
     model, scale = likelihood.model, likelihood.model.scale
     if level is None:
         scale = np.delete(scale, np.s_[model.n_marker_parameters : model.n_flat], axis=1)
     point = Point(theta, likelihood.require_finite(objective(theta)), scale)
     return Optimum(*maximise(objective, point, tolerance), level)
+
+
+def penalised(evaluation: Evaluation, theta: Floats, ridge: Floats) -> Evaluation:
+    """Subtract the ridge penalty ``Σ ridge θ² / 2``."""
+    return evaluation._replace(
+        value=evaluation.value - ridge @ theta**2 / 2,
+        gradient=evaluation.gradient - ridge * theta,
+        hessian=evaluation.hessian - np.diag(ridge),
+    )
 
 
 def _starting_values(likelihood: Likelihood, progress: Progress) -> Floats:
@@ -92,7 +101,7 @@ def _starting_values(likelihood: Likelihood, progress: Progress) -> Floats:
         optimum = _climb(pilot, theta, 0 if model.hazards else None, 1.0, progress)
         if optimum.is_maximum and model.effects.rank(optimum.point.summit) == len(model.effects):
             return optimum.point.summit
-    if not model.hazards:
+    if not model.hazards or not any(marker.family.is_normal for marker in model.markers):
         return model.start
     optimum = _climb(likelihood, model.start, None, 1.0, progress)
     return optimum.point.summit if optimum.is_maximum else model.start

@@ -9,10 +9,11 @@ import numpy as np
 
 from skjm._data.cohort import Cohort
 from skjm._data.messages import refuse
-from skjm._engine.block import Block, Evaluation
+from skjm._engine.block import Block, Evaluation, WeightTerms
+from skjm._engine.jumps import Profile, with_jumps
 from skjm._engine.measurements import Measurements
 from skjm._engine.threads import chunks, thread_map
-from skjm._kernels.hermite import Rule, hermite_rule
+from skjm._kernels.hermite import MOST_NODES, Rule, hermite_rule
 from skjm._model.model import Model
 from skjm._model.rows import RowStack
 from skjm._model.time_rule import NODES
@@ -35,14 +36,14 @@ def quadrature_for(model: Model, theta: Floats, level: int, n_subjects: int) -> 
     """Return the rules of a level of refinement. Errors add up, so large cohorts start finer."""
     tolerance = 1e-3 / 2 ** int(np.clip(np.log2(n_subjects / 200), 0, 6)) / 8**level
     powers = np.array([hazard.power(theta) for hazard in model.hazards])
-    return Quadrature(level, powers, hermite_rule(tolerance, 2000 * 2**level))
+    return Quadrature(level, powers, hermite_rule(tolerance, min(2000 * 3**level, MOST_NODES)))
 
 
 class Chunk:
     """Some subjects, with the rows of their events and of their survival until entry."""
 
-    def __init__(self, model: Model, cohort: Cohort, *, keep: bool) -> None:
-        self.model, self.cohort, self.keep = model, cohort, keep
+    def __init__(self, model: Model, cohort: Cohort, first: int) -> None:
+        self.model, self.cohort, self.first = model, cohort, first
         self.measurements = Measurements(model, cohort)
         self._kept: tuple[Quadrature, list[RowStack]] | None = None
 
@@ -62,15 +63,13 @@ class Chunk:
             waiting = Spells(np.arange(n), origin, outcome.entry, np.zeros(n, bool), np.zeros(n))
             records.append([(h, waiting) for h in model.hazards if h.transition.after is None])
         power = dict(zip(model.hazards, quadrature.powers, strict=True))
-        stacks = [
-            RowStack(
-                [h.rows(cohort, s, origin, power[h], quadrature.level) for h, s in record],
-                n,
-                model.n_coordinates,
-            )
+        events, *entry = (
+            [h.rows(cohort, s, origin, power[h], quadrature.level) for h, s in record]
             for record in records
-        ]
-        if self.keep:
+        )
+        stacks = [self.measurements.stack(events, self.measurements.weight_scores)]
+        stacks += [self._no_measurements.stack(groups) for groups in entry]
+        if self.first < _KEPT_SUBJECTS:
             self._kept = quadrature, stacks
         return stacks
 
@@ -82,25 +81,37 @@ class Chunk:
         parts = [(self.measurements, first), *((self._no_measurements, each) for each in rest)]
         return [Block(*part, theta, quadrature.rule) for part in parts]
 
-    def evaluate(self, theta: Floats, quadrature: Quadrature | None, scores: bool) -> Evaluation:
+    def evaluate(
+        self, theta: Floats, quadrature: Quadrature | None, scores: bool
+    ) -> tuple[Evaluation, list[WeightTerms]]:
         with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
-            total, *entry = (b.evaluate(scores=scores) for b in self.blocks(theta, quadrature))
+            blocks = self.blocks(theta, quadrature)
+            total, *entry = (block.evaluate(scores=scores) for block in blocks)
             for part in entry:
                 pairs: Any = zip(total, part, strict=True)
                 total = Evaluation._make(None if a is None else a - b for a, b in pairs)
-        return total
+            signed = zip(
+                blocks, (1, -1) if quadrature and self.model.has_jumps else (), strict=False
+            )
+            return total, [
+                block.weight_terms(self.first, sign) for block, sign in signed if block.reads_tables
+            ]
 
 
 class Likelihood:
-    """The likelihood of a cohort. Without a level of refinement, that of its markers alone."""
+    """The likelihood of a cohort, maximised over the jumps of any Cox baseline.
+
+    Without a level of refinement, it is the likelihood of the Gaussian values alone.
+    """
 
     def __init__(self, model: Model, cohort: Cohort, n_jobs: int | None) -> None:
         self.model, self.cohort, self.n_jobs = model, cohort, n_jobs
         parts = chunks(cohort)
-        keep = np.cumsum([len(part) for part in parts]) <= _KEPT_SUBJECTS
+        firsts = np.cumsum([0, *map(len, parts)])
         self.chunks = thread_map(
-            lambda j: Chunk(model, parts[j], keep=keep[j]), range(len(parts)), n_jobs
+            lambda j: Chunk(model, parts[j], firsts[j]), range(len(parts)), n_jobs
         )
+        self.profile = Profile(model, cohort) if model.has_jumps else None
         self._quadrature: Quadrature | None = None
 
     def quadrature(self, theta: Floats, level: int) -> Quadrature:
@@ -116,19 +127,34 @@ class Likelihood:
     def __call__(
         self, theta: Floats, level: int | None = None, *, scores: bool = False
     ) -> Evaluation:
+        with np.errstate(all="ignore"):
+            if self.profile is None or level is None:
+                return self._pass(theta, level, scores)[0]
+            return self.profile(theta, lambda complete: self._pass(complete, level, scores))
+
+    def _pass(
+        self, theta: Floats, level: int | None, scores: bool
+    ) -> tuple[Evaluation, list[WeightTerms]]:
+        """Go once over all subjects."""
         quadrature = None if level is None else self.quadrature(theta, level)
         parts = thread_map(
-            lambda chunk: chunk.evaluate(theta, quadrature, scores), self.chunks, self.n_jobs
+            lambda c: c.evaluate(theta, quadrature, scores), self.chunks, self.n_jobs
         )
-        value, gradient, hessian, by_subject, each = zip(*parts, strict=True)
-        with np.errstate(all="ignore"):
-            return Evaluation(
-                sum(value),
-                np.sum(gradient, axis=0),
-                np.sum(hessian, axis=0),
-                np.concatenate(by_subject),
-                np.concatenate(each) if scores else None,
-            )
+        value, gradient, hessian, by_subject, each = zip(*(part for part, _ in parts), strict=True)
+        total = Evaluation(
+            sum(value),
+            np.sum(gradient, axis=0),
+            np.sum(hessian, axis=0),
+            np.concatenate(by_subject),
+            np.concatenate(each) if scores else None,
+        )
+        return total, [term for _, terms in parts for term in terms]
+
+    def complete(self, theta: Floats) -> Floats:
+        """Return fitted parameters followed by the tables of any Cox baseline."""
+        if self.profile is None:
+            return theta
+        return with_jumps(self.model, theta, self.profile.best.at(theta))
 
     def require_finite(self, evaluation: Evaluation) -> Evaluation:
         """Raise, naming the subjects, unless every contribution is finite."""
@@ -144,17 +170,18 @@ class Likelihood:
         """Return each subject's log probability of being event-free from the origin to entry."""
         if self.model.origin in (None, np.inf) or self._quadrature is None:
             return np.zeros(len(self.cohort))
+        theta = self.complete(theta)
         entry = ((c, c.blocks(theta, self._quadrature)[1:]) for c in self.chunks)
         return np.concatenate([b[0].by_subject if b else np.zeros(len(c.cohort)) for c, b in entry])
 
     def exact(self, theta: Floats) -> Floats:
-        """Return each subject's log-likelihood, refined until a finer rule no longer moves it."""
+        """Return each subject's log-likelihood at `complete` parameters, refined to settle."""
         if not self.model.hazards:
             return self.require_finite(self(theta)).by_subject
         previous = np.full(len(self.cohort), np.inf)
         for level in range(1, FINEST + 1):
-            current = self.require_finite(self(theta, level)).by_subject
+            current = self.require_finite(self._pass(theta, level, False)[0]).by_subject
             if abs(np.sum(current - previous)) < max(2e-3, 1e-6 * len(current)):
                 break
             previous = current
-        return current
+        return current if self.profile is None else current + self.profile.log_jumps(theta)

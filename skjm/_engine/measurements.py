@@ -1,15 +1,19 @@
-"""The Gaussian markers of some subjects, reduced to cross-products."""
+"""The markers of some subjects: Gaussian values as cross-products, and the others as rows."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from skjm._data.cohort import Cohort
 from skjm._data.ragged import group_offsets
+from skjm._kernels.families import LOGISTIC_WEIGHT
 from skjm._kernels.gaussian import condition, cross_products
+from skjm._model.markers import Observations
 from skjm._model.model import Model
+from skjm._model.rows import RowGroup, RowStack
 from skjm._typing import Floats
 
 
@@ -34,8 +38,19 @@ class Measurements:
 
     def __init__(self, model: Model, cohort: Cohort, *, seen: bool = True) -> None:
         self.model, self.weights = model, cohort.weights
-        self.markers = model.markers if seen else []
-        self.observations = [marker.observe(cohort) for marker in self.markers]
+        self.markers, self.observations = [], []
+        self.values: list[Observations] = []  # of every marker, Gaussian or not
+        self.groups: list[RowGroup] = []  # the rows of the values that are not Gaussian
+        for marker in model.markers if seen else []:
+            self.values.append(each := marker.observe(cohort))
+            if marker.family.has_rows:
+                places = cohort.at_visits(each.visit)
+                make = marker.row_maker(places, each.fixed, each.random)
+                self.groups += marker.family.rows(each.values, places, make)
+                each = each.take(marker.family.exact(each.values, places))
+            if marker.family.is_normal:
+                self.markers.append(marker)
+                self.observations.append(each)
         self.offsets = [group_offsets(each.subject, len(cohort)) for each in self.observations]
         n, q = len(cohort), len(model.effects)
         self.zz, self.zy = np.zeros((n, q, q)), np.zeros((n, q))
@@ -52,6 +67,16 @@ class Measurements:
                 0, 1
             )
             self.xx.append((each.fixed.T * self.weights[each.subject]) @ each.fixed)
+
+    def stack(self, hazards: list[RowGroup], unseen: Sequence[RowGroup] = ()) -> RowStack:
+        """Return the rows of some hazards, then the markers' own, then any ``unseen`` ones."""
+        seen = [group for group in self.groups if group.family != LOGISTIC_WEIGHT]
+        return RowStack([*hazards, *seen], len(self.weights), self.model.n_coordinates, unseen)
+
+    @property
+    def weight_scores(self) -> list[RowGroup]:
+        """The unseen rows that the score needs."""
+        return [group for group in self.groups if group.family == LOGISTIC_WEIGHT]
 
     def condition(self, theta: Floats) -> Conditioned:
         """Integrate the random effects out of the markers' likelihood."""

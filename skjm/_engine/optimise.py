@@ -105,7 +105,7 @@ def maximise(objective: Objective, point: Point, tolerance: float) -> tuple[Poin
     for _ in range(_MOST_STEPS):
         if point.is_concave and point.decrement < tolerance and point.is_settled:
             return point, True
-        if (point.is_concave and point.decrement < 1e-8) or rejected == 10:
+        if (point.is_concave and point.decrement < 1e-5 and not point.is_settled) or rejected == 10:
             break
         step, promised = point.step(radius)
         theta = point.theta + point.scale @ step

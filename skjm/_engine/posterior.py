@@ -9,9 +9,9 @@ import numpy as np
 from skjm._data.cohort import Cohort
 from skjm._engine.measurements import Measurements
 from skjm._kernels.forecast import Expectations, Future, expect
-from skjm._kernels.hermite import Rule, hermite_rule
+from skjm._kernels.hermite import MOST_NODES, Rule, hermite_rule
 from skjm._model.model import Model
-from skjm._model.rows import RowGroup, RowStack
+from skjm._model.rows import RowGroup
 from skjm._model.transitions import spells
 from skjm._typing import Floats
 
@@ -36,13 +36,13 @@ class Posterior:
     ) -> None:
         self.model, self.n_subjects = model, len(cohort)
         self.measurements = Measurements(model, cohort, seen=markers_seen)
-        self.rule = hermite_rule(1e-4 / 8**level, 2000 * 2**level)
+        self.rule = hermite_rule(1e-4 / 8**level, min(2000 * 3**level, MOST_NODES))
         seen = []
         for hazard in model.hazards:
             origin = model.start_of_risk(cohort)
             at_risk = spells(hazard.transition, cohort.events, origin)
             seen.append(hazard.rows(cohort, at_risk, origin, hazard.power(theta), level))
-        self.stack = RowStack(seen, len(cohort), model.n_coordinates, future)
+        self.stack = self.measurements.stack(seen, future)
 
     def expect(
         self,

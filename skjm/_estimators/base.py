@@ -119,4 +119,5 @@ class RegressionEstimator(SubjectEstimator):
         raise NotImplementedError
 
     def _submodel(self, name: str) -> pd.DataFrame:
-        return self.coef_table().xs(name, level="submodel").copy()
+        table = self.coef_table()
+        return table[table.index.get_level_values("submodel") == name].droplevel("submodel")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from skjm._estimators.missingness import SUBJECT_SPECIFIC, Missingness, assume
 from skjm._estimators.risk import RiskPredictor
 from skjm._model.hazard import HazardOptions
 from skjm._model.late_visits import drop_late_visits
-from skjm._model.links import parse_link
+from skjm._model.links import shares_effects
 from skjm._model.markers import parse_markers
 from skjm._model.model import Model
 from skjm._model.transitions import Transition, check_follow_up, expand_structure, tie_notes
@@ -44,11 +45,12 @@ class JointModelEstimator(RiskPredictor):
     random : str, default="auto"
         The random effects' formula. ``"auto"`` is an intercept and linear time; ``"0"`` is none.
     link : str, default="value"
-        ``"none"``, or a sum of ``value``, ``slope``, ``area``, ``deviation``, ``intercept`` and
-        ``random_effects``. A term may name a marker, ``value(albumin)``; take an option,
+        ``"none"``, or a sum of ``value``, ``slope``, ``area``, ``deviation``, ``intercept``,
+        ``random_effects`` and ``frailty``.
+        A term may name a marker, ``value(albumin)``; take an option,
         ``value(lag=1)`` or ``area(window=2)``; and interact with covariates, ``value:trt``.
     baseline_hazard : str or object, default="spline"
-        ``"spline"``, ``"weibull"``, ``"exponential"``, ``"piecewise"``, a
+        ``"spline"``, ``"weibull"``, ``"exponential"``, ``"piecewise"``, ``"cox"``, a
         :class:`SplineBaseline` or a :class:`PiecewiseBaseline`.
     structure : str or list of Transition, optional
         ``"composite"``, ``"competing"``, ``"illness-death"`` or ``"marginal"``; the last two
@@ -62,6 +64,10 @@ class JointModelEstimator(RiskPredictor):
         ends the modelled process and the end of follow-up are left out, except under ``"keep"``.
     random_covariance : {"full", "by_marker", "diagonal"}, default="full"
         Which random effects may be correlated.
+    penalty : float, default=0
+        A ridge penalty: ``penalty / 2`` times the sum of squares of the hazards' covariate and
+        link coefficients, each per standard deviation of its term, is taken off the
+        log-likelihood. Standard errors are then those of the penalised likelihood.
     standard_errors : {"information", "sandwich", "sampling"}, default="information"
         From the observed information, or robust with weights read as counts of subjects or as
         sampling weights.
@@ -83,6 +89,8 @@ class JointModelEstimator(RiskPredictor):
         By marker.
     log_likelihood_, aic_, bic_ : float
         BIC counts subjects.
+    n_parameters_ : float
+        What AIC and BIC charge for: no jumps of a Cox baseline, and less under a penalty.
     quadrature_error_ : named tuple
         How far the last refinement moved an ``estimate`` (in standard errors), an ``se``
         (relatively) and the ``log_likelihood``.
@@ -117,6 +125,7 @@ class JointModelEstimator(RiskPredictor):
         origin: Any = None,
         late_visits: str = "raise",
         random_covariance: str = "full",
+        penalty: float = 0.0,
         standard_errors: str = "information",
         landmark: Any = None,
         window: Any = None,
@@ -134,6 +143,7 @@ class JointModelEstimator(RiskPredictor):
         self.origin = origin
         self.late_visits = late_visits
         self.random_covariance = random_covariance
+        self.penalty = penalty
         self.standard_errors = standard_errors
         self.landmark = landmark
         self.window = window
@@ -175,7 +185,9 @@ class JointModelEstimator(RiskPredictor):
             optimum = fit(likelihood, start, progress)
             covariance = self._parameter_covariance(likelihood, optimum)
             findings, unreliable = judge(model, optimum, len(cohort))
-            findings += weak_links(model, optimum) + unlikely_entry(likelihood, optimum)
+            findings += weak_links(model, optimum, len(cohort)) + unlikely_entry(
+                likelihood, optimum
+            )
         findings += [
             Finding("data", note) for note in notes + tie_notes(transitions, cohort.events)
         ]
@@ -204,7 +216,9 @@ class JointModelEstimator(RiskPredictor):
         options = [HazardOptions(*each) for each in zip(*columns, strict=True)]
         markers = parse_markers(self.marker, self.random)
         hazards = list(zip(transitions, options, strict=True))
-        model = Model(cohort, markers, self.random_covariance, hazards, self.origin)
+        if not (isinstance(self.penalty, Real) and 0 <= float(self.penalty) < np.inf):
+            raise ValueError(f"penalty must be a number from zero up, not {self.penalty!r}.")
+        model = Model(cohort, markers, self.random_covariance, hazards, self.origin, self.penalty)
         model.event_named(self.event)
         return model
 
@@ -228,7 +242,7 @@ class JointModelEstimator(RiskPredictor):
         unit, values = np.eye(len(estimates.values)), estimates.values
         variances = np.r_[model.effects.columns][np.equal(*model.effects.free)]
         variance_of = {
-            f"b[{name}]": j for name, j in zip(model.effects.names, variances, strict=True)
+            f"b[{name}]": j for name, j in zip(model.effects.names, variances, strict=False)
         }
         rows = {}
         for hazard in model.hazards:
@@ -249,7 +263,7 @@ class JointModelEstimator(RiskPredictor):
     def _missingness(self) -> Missingness:
         links = self.link.values() if isinstance(self.link, Mapping) else [self.link]
         observed = "the covariates and the marker's observed values"
-        if not any(parse_link(link) for link in links):
+        if not any(shares_effects(link) for link in links):
             return assume("MAR", "The joint model without a link", observed, SUBJECT_SPECIFIC)
         shared = (
             f"{observed}, and on unobserved values only through the random effects that the marker "

@@ -19,6 +19,7 @@ from skjm._engine import trajectories
 from skjm._engine.findings import Finding
 from skjm._engine.fit import Optimum, Progress
 from skjm._engine.inference import Estimates, check_level, wald_table
+from skjm._engine.jumps import with_jumps
 from skjm._engine.likelihood import Likelihood
 from skjm._engine.prediction import Uncertainty, history
 from skjm._engine.simulation import simulate
@@ -66,16 +67,18 @@ class RandomEffectsEstimator(RegressionEstimator):
         df: Any = None,
     ) -> None:
         model, theta = likelihood.model, optimum.point.summit
-        self._model, self._theta, self._covariance = model, theta, covariance
+        self._model, self._theta, self._covariance = model, likelihood.complete(theta), covariance
+        self._jumps = None if likelihood.profile is None else likelihood.profile.best
         jacobian, names = model.jacobian(theta), model.effects.names
         values, spread = model.report(theta), jacobian @ covariance @ jacobian.T
-        self.log_likelihood_ = float(optimum.point.height)
-        self.aic_ = 2 * len(theta) - 2 * self.log_likelihood_
-        self.bic_ = self.aic_ + len(theta) * (np.log(likelihood.cohort.weights.sum()) - 2)
+        self.log_likelihood_ = float(optimum.point.height + model.ridge @ theta**2 / 2)
+        # Under a penalty, the effective number.
+        self.n_parameters_ = len(theta) - float(model.ridge @ np.diag(optimum.point.covariance))
+        self.aic_ = 2 * self.n_parameters_ - 2 * self.log_likelihood_
+        self.bic_ = self.aic_ + self.n_parameters_ * (np.log(likelihood.cohort.weights.sum()) - 2)
         self.random_effect_cov_ = pd.DataFrame(model.effects.covariance(theta), names, names)
-        self.residual_sd_ = pd.Series(
-            {marker.name: values[marker.log_sd] for marker in model.markers}
-        )
+        normal = [marker for marker in model.markers if marker.family.is_normal]
+        self.residual_sd_ = pd.Series({m.name: values[m.log_sd] for m in normal}, dtype=float)
         self._marker_digest = _digest(likelihood)
         estimates = Estimates(model.labels, values, spread, model.is_coefficient, unreliable, df)
         self._record(likelihood.cohort, estimates, findings)
@@ -165,6 +168,9 @@ class RandomEffectsEstimator(RegressionEstimator):
         random_state: Seed = 0,
     ) -> pd.DataFrame:
         """Return each subject's expected markers, without measurement terms.
+
+        For a binomial marker that is the probability of a success; for an ordinal one the mean
+        level (text levels count 0, 1, ...); for a censored one the mean before censoring.
 
         Parameters
         ----------
@@ -261,15 +267,25 @@ class RandomEffectsEstimator(RegressionEstimator):
             raise ValueError("The fit did not converge, so its uncertainty is unknown.")
         se = np.sqrt(np.diag(self._covariance)) + 1e-300
         variances, axes = np.linalg.eigh(self._covariance / se / se[:, None])
-        noise = np.random.default_rng(seed).standard_normal((-(-n_draws // 2), len(se)))
+        rng = np.random.default_rng(seed)
+        noise = rng.standard_normal((-(-n_draws // 2), len(se)))
         shifts = noise @ (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T * se
-        return self._theta + np.vstack([shifts, -shifts])[:n_draws]
+        draws = self._theta[: len(se)] + np.vstack([shifts, -shifts])[:n_draws]
+        if (jumps := self._jumps) is None:
+            return draws
+        # Given the other parameters, a jump is nearly gamma distributed, with its events as shape.
+        noise = rng.gamma(jumps.counts, 1 / jumps.counts, (n_draws, len(jumps.counts)))
+        pairs = zip(draws, noise, strict=True)
+        return np.array([with_jumps(self._model, draw, jumps.at(draw) * by) for draw, by in pairs])
 
     def _marker_tables(self) -> tuple[str, dict[str, pd.DataFrame]]:
         markers = self._model.markers
         values = ", ".join(f"{count(round(m.n_values), 'value')} of {m.name}" for m in markers)
         return values, {
-            f"Marker {m.name}": self._submodel(m.name) for m in markers if m.fixed.names
+            f"Marker {m.name}"
+            + (f" ({m.family.name})" if m.family.has_rows else ""): self._submodel(m.name)
+            for m in markers
+            if m.fixed.names
         }
 
     def _criteria(self) -> str:
@@ -285,7 +301,7 @@ def _digest(likelihood: Likelihood) -> str:
             + np.e * chunk.cohort.weights[each.subject]
         ).sum()
         for chunk in likelihood.chunks
-        for each in chunk.measurements.observations
+        for each in chunk.measurements.values
     ]
     return hashlib.sha256(np.array(keys, np.uint64).sum().tobytes()).hexdigest()
 

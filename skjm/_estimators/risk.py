@@ -32,6 +32,11 @@ class RiskPredictor(RandomEffectsEstimator):
         first = 0.0 if outcome.entry is None else outcome.entry.min()
         self.unique_times_ = np.linspace(first, outcome.end.max(), 101)
         onset = outcome.onset.min(axis=1)
+        if model.has_jumps:  # the curves are steps
+            jumps = np.unique([first, *onset[np.isfinite(onset)], outcome.end.max()])
+            self.unique_times_ = jumps[
+                np.unique(np.linspace(0, len(jumps) - 1, 2000).round().astype(int))
+            ]
         had = np.isfinite(onset)
         levels, weights = [0.2, 0.4, 0.6, 0.8], cohort.weights[had]
         cuts = np.quantile(onset[had], levels, weights=weights, method="inverted_cdf")
@@ -231,13 +236,19 @@ class RiskPredictor(RandomEffectsEstimator):
     def _curves(
         self, X: Any, as_array: bool, times: Any, landmark: Any, state: Any, *, cumulative: bool
     ) -> Any:
-        from skjm._estimators.curves import as_functions  # scikit-survival is slow to import
+        from sksurv.functions import StepFunction  # slow to import
+
+        from skjm._estimators.curves import as_functions
 
         known, landmark = self._history(X, landmark, state)
         times = read_times(self.unique_times_ if times is None else times, known)
         stay = self._probabilities(known, landmark, times, lambda _, stay, __: stay[..., None])
         values = -np.log(np.maximum(stay[..., 0, 0], 1e-130)) if cumulative else stay[..., 0, 0]
-        return values if as_array else as_functions(times, values, landmark, float(not cumulative))
+        if as_array:
+            return values
+        if self._model.has_jumps:
+            return np.array([StepFunction(*each) for each in zip(times, values, strict=True)])
+        return as_functions(times, values, landmark, float(not cumulative))
 
     def score(
         self,

@@ -9,6 +9,7 @@ from skjm._kernels.jit import helper
 EXPONENTIAL = 0  # A = exp(η): hazards and counts
 LOGISTIC = 1  # A = log(1 + exp(η))
 PROBIT = 2  # A = −log Φ(−η)
+LOGISTIC_WEIGHT = 3  # A' = log(1 + exp(η)): an unseen row, the score of a logistic row's weight
 
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 
@@ -32,11 +33,12 @@ def exp(x: float) -> float:
 @helper
 def cumulant(family: int, eta: float) -> tuple[float, float, float]:
     """Return ``A(η)`` and its first two derivatives."""
-    if family == LOGISTIC:
+    if family in (LOGISTIC, LOGISTIC_WEIGHT):
         small = exp(-abs(eta))
         share = 1 / (1 + small)
         mean = share if eta > 0 else small * share
-        return max(eta, 0.0) + math.log1p(small), mean, small * share * share
+        value = max(eta, 0.0) + math.log1p(small)
+        return (value, mean, small * share * share) if family == LOGISTIC else (0.0, value, mean)
     if family == PROBIT:
         log_density = -0.5 * eta * eta - 0.9189385332046727
         if eta < 25:

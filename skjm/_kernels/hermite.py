@@ -10,6 +10,8 @@ from scipy.special import roots_hermitenorm
 from skjm._kernels.jit import helper
 from skjm._typing import Floats, Ints
 
+MOST_NODES = 60_000  # for one subject
+
 _SIZES = np.array([1, 3, 4, 5, 6, 7, 9, 11, 13, 16, 20, 24, 30, 38, 48, 64, 90])
 _SLOPES = 2.0 ** (np.arange(30) / 3 - 6)
 _ODDS = 2.0 ** (np.arange(26) - 19.0)

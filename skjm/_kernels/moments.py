@@ -36,6 +36,7 @@ class Moments(NamedTuple):
     row_slope: Floats  # (rows, local): the derivative of E[r]
     effect_cov: Floats  # (q, subjects, local): Cov(u, score)
     pair_cov: Floats  # (pairs, pairs): their part of the Hessian, summed; lower triangle
+    row_cov: Floats  # each subject's Cov(r, r), flat; empty unless wanted
 
 
 @kernel
@@ -43,18 +44,21 @@ def integrate(
     rows: Rows, loadings: Floats, mean: Floats, root: Floats, rule: Rule, score: Score, out: Moments
 ) -> Floats:
     """Return each subject's log integral over the rows, and fill in the moments."""
-    log_integral = np.empty(len(mean))
+    log_integral, filled = np.empty(len(mean)), 0
     for i in range(len(mean)):
         own = rows.order[rows.offsets[i] : rows.offsets[i + 1]]
         nodes = place_nodes(rows, own, loadings, mean[i], root[i], rule)
         log_integral[i] = nodes.log_integral
-        _covariances(rows, own, i, nodes, score, out)
+        _covariances(rows, own, i, nodes, score, out, filled)
+        filled += len(own) ** 2
         _curvatures(rows, own, i, nodes, score, out)
     return log_integral
 
 
 @helper
-def _covariances(rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: Moments) -> None:
+def _covariances(
+    rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: Moments, filled: int
+) -> None:
     q, size = nodes.effects.shape
     n_rows, n_pairs, n_flat = len(own), len(score.pairs), score.row_loading.shape[1]
     known, linear = out.second.shape[1], n_rows + q
@@ -69,7 +73,7 @@ def _covariances(rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out:
             features[k, n] = response - nodes.first[k, n]
         for c in range(known - 1 - q):
             coordinate = rows.coordinates[own[k], c]
-            if coordinate != 0:
+            if coordinate != 0 and own[k] < rows.n_seen:
                 for n in range(size):
                     x[1 + q + c, n] += coordinate * features[k, n]
         for j in range(n_flat):
@@ -108,8 +112,11 @@ def _covariances(rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out:
             weighted[f, n] = nodes.probability[n] * features[f, n]
         if f < n_rows:
             out.row_mean[own[f]] = total
-    if linear <= 2 * n_flat:
+    if linear <= 2 * n_flat or len(out.row_cov):
         cov = np.dot(features, weighted.T)
+        for k in range(n_rows if len(out.row_cov) else 0):
+            for m in range(n_rows):
+                out.row_cov[filled + k * n_rows + m] = cov[k, m]
         with_flat, with_pairs = np.dot(cov[:linear].T, loading), cov[linear:]
     else:  # many rows: their covariance matrix would be too large
         with_flat = np.dot(weighted, np.dot(features[:linear].T, loading))
@@ -147,7 +154,8 @@ def _curvatures(rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: 
         row = own[k]
         if rows.weight[row] == 0:
             continue
-        for j in range(n_flat):
+        seen = row < rows.n_seen  # an unseen row's loading is that of its weight, not of η
+        for j in range(n_flat if seen else 0):
             out.row_slope[row, j] -= bend[k, 0] * score.row_loading[row, j]
         for c in range(n_coordinates):
             coordinate = rows.coordinates[row, c]
@@ -156,7 +164,7 @@ def _curvatures(rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: 
             for a in range(q):
                 j = first_pair + c * q + a
                 out.row_slope[row, n_flat + j] -= coordinate * bend[k, 1 + a]
-                for b in range(q):
+                for b in range(q if seen else 0):
                     power = 1 + q + max(a, b) * (max(a, b) + 1) // 2 + min(a, b)
                     moment = bend[k, power] + bend[k, 0] * nodes.normal[a, b]
                     moment *= score.weights[i] * coordinate

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skjm._kernels.families import EXPONENTIAL, cumulant, exp
+from skjm._kernels.families import EXPONENTIAL, LOGISTIC_WEIGHT, cumulant, exp
 from skjm._kernels.hermite import Rule, choose_rule
 from skjm._kernels.jit import helper
 from skjm._kernels.linalg import diagonalise, inverse_root, product, row_span
@@ -99,12 +99,12 @@ def _find_mode(
             for j in range(rank):
                 eta += slopes[k, j] * mode[j]
             _, first, second = cumulant(rows.family[row], eta)
-            bend[k] = abs(rows.weight[row]) * second
+            bend[k] = 0.0 if rows.family[row] == LOGISTIC_WEIGHT else rows.weight[row] * second
             if row < rows.n_seen:
                 for i in range(rank):
                     gradient[i] += (rows.response[row] - rows.weight[row] * first) * slopes[k, i]
                     for j in range(i + 1):
-                        curvature[i, j] += bend[k] * slopes[k, i] * slopes[k, j]
+                        curvature[i, j] += max(bend[k], 0.0) * slopes[k, i] * slopes[k, j]
         volume = inverse_root(curvature, basis)
         decrement = 0.0
         for j in range(rank):
@@ -138,22 +138,27 @@ def _orient(basis: Floats, slopes: Floats, bend: Floats, rule: Rule) -> Ints:
     for k in range(n_rows):
         for i in range(rank):
             for j in range(rank):
-                curvature[i, j] += bend[k] * scaled[k, i] * scaled[k, j]
+                curvature[i, j] += abs(bend[k]) * scaled[k, i] * scaled[k, j]
     diagonalise(curvature, basis)
     scaled, chosen = product(slopes, basis), np.empty(rank, np.int64)
     for j in range(rank):
         fourth = 0.0
         for k in range(n_rows):
-            fourth += bend[k] * scaled[k, j] ** 4
+            fourth += abs(bend[k]) * scaled[k, j] ** 4
         chosen[j] = choose_rule(rule.choice, curvature[j, j], fourth)
-    while True:
-        size, finest = 1.0, 0
+    while True:  # too large a grid loses its flattest directions, and then some of its nodes
+        size, finest, flattest = 1.0, 0, -1
         for j in range(rank):
             size *= rule.offsets[chosen[j] + 1] - rule.offsets[chosen[j]]
             finest = j if chosen[j] > chosen[finest] else finest
-        if size <= rule.most_nodes or chosen[finest] <= 1:
+            if chosen[j] and (flattest < 0 or curvature[j, j] < curvature[flattest, flattest]):
+                flattest = j
+        if size <= rule.most_nodes:
             return chosen
-        chosen[finest] -= 1
+        if chosen[finest] == 1 or curvature[flattest, flattest] < 1e-5:
+            chosen[flattest] = 0
+        else:
+            chosen[finest] -= 1
 
 
 @helper

@@ -183,8 +183,10 @@ def choose_basis(baseline: Any, times: Floats, weights: Floats) -> Basis:
     """Return the basis of a ``baseline_hazard`` argument, given the event times."""
     if isinstance(baseline, SplineBaseline | PiecewiseBaseline):
         return baseline.basis(times, weights)
-    require_known("baseline_hazard", baseline, ["spline", "weibull", "exponential", "piecewise"])
-    if baseline in ("weibull", "exponential"):
+    require_known(
+        "baseline_hazard", baseline, ["spline", "weibull", "exponential", "piecewise", "cox"]
+    )
+    if baseline in ("weibull", "exponential", "cox"):  # a Cox baseline brings its own jumps
         return Weibull() if baseline == "weibull" else Basis()
     return (SplineBaseline() if baseline == "spline" else PiecewiseBaseline()).basis(times, weights)
 

@@ -21,7 +21,7 @@ SUBMODEL = "random effects"
 class RandomEffects:
     """Names, scaling and covariance pattern of the random effects."""
 
-    def __init__(self, markers: Sequence[MarkerModel], pattern: str) -> None:
+    def __init__(self, markers: Sequence[MarkerModel], pattern: str, *, frailty: bool) -> None:
         require_known("random_covariance", pattern, ["full", "by_marker", "diagonal"])
         self.names: list[str] = []
         self.of: dict[str, slice] = {}
@@ -43,6 +43,10 @@ class RandomEffects:
         blocks = block_diag(*(np.ones_like(scale) for scale in scales)).reshape(size, size)
         free = {"full": np.ones_like(blocks), "by_marker": blocks, "diagonal": np.eye(size)}
         self.free = np.nonzero(np.tril(free[pattern]))
+        self.n_of_markers = size
+        if frailty:  # one more effect, independent and of variance one
+            self.names.append("frailty")
+            self.scale = block_diag(self.scale, 1.0)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -58,6 +62,7 @@ class RandomEffects:
         """Return ``L``, for one parameter vector or a stack of them."""
         factor = np.zeros((*theta.shape[:-1], len(self), len(self)), theta.dtype)
         factor[..., self.free[0], self.free[1]] = theta[..., self.columns]
+        factor[..., self.n_of_markers :, self.n_of_markers :] = 1
         return factor
 
     def free_entries(self, matrices: Floats) -> Floats:
@@ -77,7 +82,7 @@ class RandomEffects:
         """Return the parameters under which ``D`` has the given free entries."""
         if not len(entries):
             return entries
-        covariance = np.zeros((len(self), len(self)))
+        covariance = np.diag(np.arange(len(self)) >= self.n_of_markers).astype(float)
         covariance[self.free] = covariance[self.free[::-1]] = entries
         inverse = np.linalg.inv(self.scale)
         variances, axes = np.linalg.eigh(inverse @ covariance @ inverse.T)

@@ -18,8 +18,8 @@ from skjm._model.markers import MarkerModel
 from skjm._model.time_rule import Breaks, merge, place, split
 from skjm._typing import Floats
 
-KINDS = ("none", "intercept", "random_effects", "value", "slope", "area", "deviation")
-_CONSTANT = ("intercept", "random_effects")
+KINDS = ("none", "intercept", "random_effects", "value", "slope", "area", "deviation", "frailty")
+_CONSTANT = ("intercept", "random_effects", "frailty")
 _OPTIONS = {"value": "lag", "area": "window"}
 _HEAD = re.compile(r"(\w+)(?:\((.*?)(?:(?:^|, |(?<=\())(\w+)=([^=,()]*))?\))?")
 
@@ -54,6 +54,8 @@ def _parse_head(factor: Factor) -> Head:
     if match is None:
         raise ValueError(f"Cannot read the link term {factor.expr!r}.")
     kind, marker, option, value = match.groups()
+    if marker and kind in ("none", "frailty"):
+        raise ValueError(f"In link, {kind!r} belongs to no marker; write it bare.")
     if option is None:
         return Head(kind, marker or None)
     require_known(f"option of {kind!r}", option, [_OPTIONS[kind]] if kind in _OPTIONS else [])
@@ -68,6 +70,7 @@ class Coefficient(NamedTuple):
     name: str
     keys: list[Hashable]  # equal keys mean equal coordinates, which markers then share
     loading: Floats
+    start: float = 0.0
 
 
 class Features(NamedTuple):
@@ -84,6 +87,24 @@ class Link:
         self, head: Head, marker: MarkerModel, modifiers: Design, effects: RandomEffects
     ) -> None:
         self.kind, self.span, self.marker, self.modifiers = head.kind, head.span, marker, modifiers
+        self.columns = marker.personal_columns
+        plain = self._unmodified(effects)
+        self._repeats = len(plain)
+        self.coefficients = [
+            Coefficient(
+                each.name if modifier == "Intercept" else f"{each.name}:{modifier}",
+                [(modifier, key) for key in each.keys],
+                each.loading,
+                each.start if modifier == modifiers.names[0] else 0.0,
+            )
+            for modifier in modifiers.names
+            for each in plain
+        ]
+
+    def _unmodified(self, effects: RandomEffects) -> list[Coefficient]:
+        if self.kind == "frailty":  # zero is a saddle, so the fit starts elsewhere
+            return [Coefficient("frailty", ["one"], effects.scale[-1:], start=0.5)]
+        marker = self.marker
         own = effects.of[marker.name]
         loading, names = effects.scale[own], marker.random.names
         if not names or (self.kind == "intercept" and "Intercept" not in names):
@@ -94,26 +115,15 @@ class Link:
             )
         if self.kind in _CONSTANT:
             chosen = range(len(names) if self.kind == "random_effects" else 1)
-            plain = [
+            return [
                 Coefficient(f"b[{effects.names[own][j]}]", ["one"], loading[[j]]) for j in chosen
             ]
-        else:
-            arguments = [marker.name] if len(effects.of) > 1 else []
-            arguments += [f"{_OPTIONS[self.kind]}={self.span:g}"] if self.span else []
-            name = self.kind + (f"({', '.join(arguments)})" if arguments else "")
-            operator = "value" if self.kind == "deviation" else self.kind
-            owner = None if marker.random.stateless else marker.name
-            plain = [Coefficient(name, [(operator, self.span, owner, n) for n in names], loading)]
-        self._repeats = len(plain)
-        self.coefficients = [
-            Coefficient(
-                each.name if modifier == "Intercept" else f"{each.name}:{modifier}",
-                [(modifier, key) for key in each.keys],
-                each.loading,
-            )
-            for modifier in modifiers.names
-            for each in plain
-        ]
+        arguments = [marker.name] if len(effects.of) > 1 else []
+        arguments += [f"{_OPTIONS[self.kind]}={self.span:g}"] if self.span else []
+        name = self.kind + (f"({', '.join(arguments)})" if arguments else "")
+        operator = "value" if self.kind == "deviation" else self.kind
+        owner = None if marker.random.stateless else marker.name
+        return [Coefficient(name, [(operator, self.span, owner, n) for n in names], loading)]
 
     @property
     def varies_smoothly(self) -> bool:
@@ -201,10 +211,19 @@ def specify_links(
     modifiers: dict[Head, list[Term]] = {}
     for head, term in parse_link(text):
         chosen = list(by_name) if head.marker is None else [head.marker.replace("`", "")]
-        for name in chosen:
+        for name in chosen[: 1 if head.kind == "frailty" else None]:
             require_known("marker in link", name, by_name)
             modifiers.setdefault(replace(head, marker=name), []).append(term)
     return [
         Link(head, by_name[str(head.marker)], Design.learn(terms, places)[0], effects)
         for head, terms in modifiers.items()
     ]
+
+
+def shares_effects(text: str) -> bool:
+    """Tell whether a link ties a hazard to the markers."""
+    return any(head.kind != "frailty" for head, _ in parse_link(text))
+
+
+def has_frailty(text: str) -> bool:
+    return any(head.kind == "frailty" for head, _ in parse_link(text))

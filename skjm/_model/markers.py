@@ -13,9 +13,12 @@ from formulaic import SimpleFormula
 from formulaic.parser.types import Term
 
 from skjm._data.cohort import Cohort, Places
-from skjm._data.messages import count, require_known
+from skjm._data.columns import as_column
+from skjm._data.messages import count
+from skjm._model.families import as_family
 from skjm._model.formula import INTERCEPT, Design, column_term, parse, parse_terms, variables
 from skjm._model.layout import Layout, triangle, whitener
+from skjm._model.marker_rows import RowMaker
 from skjm._typing import Bools, Floats, Ints
 
 _INVERSES: dict[str, Any] = {"log": np.exp, "log2": np.exp2, "log10": lambda x: 10**x}
@@ -31,8 +34,10 @@ class Marker:
         The marker and its fixed effects, such as ``"log(bili) ~ year"``.
     random : str, optional
         Its random effects. By default, the estimator's ``random``.
-    family : str, default="gaussian"
-        The distribution of a measurement, given the trajectory.
+    family : str or object, default="gaussian"
+        The distribution of a measurement, given the trajectory: ``"gaussian"``, ``"bernoulli"``,
+        ``"poisson"``, ``"negative_binomial"``, ``"ordinal"``, a :class:`Binomial` or a
+        :class:`CensoredNormal`. Links use the trajectory on the scale of the linear predictor.
     measurement : str or list of str, optional
         Terms that belong to the measuring and not to the person, such as practice at a test.
         They are fitted like any other term, whether or not ``formula`` lists them, but they and
@@ -60,6 +65,9 @@ class Observations(NamedTuple):
     values: Floats
     fixed: Floats
     random: Floats
+
+    def take(self, rows: Any) -> Observations:
+        return Observations(*(field[rows] for field in self))
 
 
 class ParsedMarker:
@@ -120,39 +128,56 @@ class MarkerModel:
 
     def __init__(self, parsed: ParsedMarker, cohort: Cohort, layout: Layout) -> None:
         self.parsed, self.name = parsed, parsed.name
-        require_known("family", parsed.family, ["gaussian"])
         places = cohort.at_visits(np.flatnonzero(parsed.observed(cohort)))
         if not len(places):
             raise ValueError(f"Marker {self.name!r} has no values.")
-        for name in variables(parsed.response_in(cohort), cohort):
-            cohort.column(name)
-        self.response, values = Design.learn(parsed.response_in(cohort), places)
+        self.family = as_family(parsed.family)
+        self.levels = self.family.learn_levels(self.name, places)
+        self.response = Design(parsed.response_in(cohort), cohort)
+        if not self.levels:
+            for name in self.response.variables:
+                cohort.column(name)
+            self.response = Design.learn(parsed.response_in(cohort), places)[0]
+            if len(self.response.names) != 1:
+                raise ValueError(f"The left side {self.name!r} must be one column of numbers.")
         self.fixed, fixed = Design.learn(parsed.fixed, places)
         self.random, random = Design.learn(self._random_terms(cohort), places)
         personal = [term for term in parsed.fixed if not parsed.is_measurement(term)]
         self.personal = self.fixed.subset(personal, cohort)
         self.random_triangle = triangle(random)
         self.time_step = 1e-5 * (np.ptp(places.time) or 1.0)  # for the slope's finite difference
+        self.n_values = float(cohort.weights[places.subject].sum())
+        self._place(layout, fixed, places)
 
-        size = fixed.shape[1]
-        upper = triangle(np.hstack([fixed, values]))
+    def _place(self, layout: Layout, fixed: Floats, places: Places) -> None:
+        """Add the fixed effects and the family's parameters, starting from least squares."""
+        values, size = self.values(places), fixed.shape[1]
+        self.family.learn(self.name, values, self.fixed.names)
+        upper = triangle(np.column_stack([fixed, self.family.working(values, places)]))
         scale = whitener(upper[:size, :size], self.fixed.names, f"the formula of {self.name!r}")
         self.spread = abs(upper[size, size])
-        if values.shape[1] != 1 or self.spread <= 1e-12 * np.linalg.norm(upper[:, size]):
+        if self.spread <= 1e-12 * np.linalg.norm(upper[:, size]):
             raise ValueError(
                 f"The formula fits the {count(len(places), 'value')} of {self.name!r} exactly, "
                 "which leaves no variation to model. Is the marker constant?"
             )
-        self.n_values = float(cohort.weights[places.subject].sum())
+        self.spread = self.spread if self.family.is_normal else 1.0
         start = scale @ upper[:size, size]
         self.columns = layout.add(self.name, self.fixed.names, start, self.spread * scale)
         self.personal_columns = self.columns.start + np.array(
             [self.fixed.names.index(name) for name in self.personal.names], int
         )
-        log_sd = np.log([self.spread * (0.5 if self.random.names else 1)])
-        self.log_sd = layout.add(
-            self.name, ["residual_sd"], log_sd, np.eye(1), coefficient=False
-        ).start
+        own = self.family.parameters(values, self.spread * (0.5 if self.random.names else 1))
+        is_coefficient = not self.family.is_logged
+        self.own = layout.add(
+            self.name,
+            list(own),
+            np.array(list(own.values())),
+            np.eye(len(own)),
+            coefficient=is_coefficient,
+        )
+        self.log_sd = self.own.start  # of a normal family
+        self.coordinates: list[int] = []  # of its rows, one for each random effect
 
     def _random_terms(self, cohort: Cohort) -> list[Term]:
         if self.parsed.random == "auto":
@@ -167,22 +192,37 @@ class MarkerModel:
         """The visit-level columns on which the trajectory depends."""
         return [*self.personal.visit_level, *self.random.visit_level]
 
+    def values(self, places: Places) -> Floats:
+        """Return the marker at some visits; of a marker with levels, their positions."""
+        cohort = places.cohort
+        if self.levels:
+            values = places.column(self.name, categorical=True).set_categories(self.levels).codes
+            unknown = f"{self.name!r} has a level other than {self.levels}"
+            places.refuse(values < 0, unknown, "Correct it, or merge it with one of those.")
+            return values.astype(np.float64)
+        stored = cohort.is_visit_level(self.name) and self.name not in self.response.variables
+        values = places.column(self.name) if stored else self.response(places)[:, 0]
+        self.family.check(self.name, values, places)
+        return values
+
     def observe(self, cohort: Cohort) -> Observations:
         """Return the marker's values in a cohort."""
         visit = np.flatnonzero(self.parsed.observed(cohort))
         places = cohort.at_visits(visit)
-        stored = cohort.is_visit_level(self.name) and self.name not in self.response.variables
-        values = places.column(self.name) if stored else self.response(places)[:, 0]
-        return Observations(visit, places.subject, values, self.fixed(places), self.random(places))
+        designs = self.fixed(places), self.random(places)
+        return Observations(visit, places.subject, self.values(places), *designs)
+
+    def row_maker(self, places: Places, fixed: Floats, random: Floats) -> RowMaker:
+        """Return what the family needs to make rows with these designs."""
+        positions = self.columns, self.own, self.coordinates
+        return RowMaker(places.subject, fixed, random, *positions, places.cohort.weights)
 
     def draw(
         self, theta: Floats, places: Places, effects: Floats, rng: np.random.Generator
     ) -> Floats:
         """Draw a value at each place, given the random effects there."""
-        mean = self.fixed(places) @ theta[self.columns] + (self.random(places) * effects).sum(
-            axis=1
-        )
-        return mean + np.exp(theta[self.log_sd]) * rng.standard_normal(len(mean))
+        eta = self.fixed(places) @ theta[self.columns] + (self.random(places) * effects).sum(axis=1)
+        return self.family.draw(eta, theta[self.own], places, rng)
 
     def store(self, table: pd.DataFrame, values: Floats) -> pd.DataFrame:
         """Return a visits table that holds these values of the marker.
@@ -190,6 +230,9 @@ class MarkerModel:
         A logarithm is undone. Any other transformation may have no inverse, so the values go in
         a column named like the marker, which is read in its place.
         """
+        if self.levels:
+            codes = np.nan_to_num(values, nan=-1).astype(int)
+            return table.assign(**{self.name: as_column(codes, self.levels)})
         raw = [name for name in self.response.variables if name in table.columns]
         call = re.fullmatch(r"(?:np\.)?(\w+)\(`?(.*?)`?\)", self.name)
         if call and call[1] in _INVERSES and [call[2]] == raw:

@@ -16,13 +16,17 @@ import pandas as pd
 from skjm._data.cohort import Cohort
 from skjm._data.messages import require_known
 from skjm._data.outcome import Outcome
+from skjm._model.cox import CoxBaseline
 from skjm._model.effects import RandomEffects
 from skjm._model.hazard import Hazard, HazardOptions
 from skjm._model.layout import Layout
+from skjm._model.links import has_frailty
 from skjm._model.markers import MarkerModel, ParsedMarker
 from skjm._model.states import competitors
 from skjm._model.transitions import Transition, spells
 from skjm._typing import Floats
+
+MOST_INEXACT_EFFECTS = 6
 
 
 class Model:
@@ -35,12 +39,19 @@ class Model:
         random_covariance: str,
         transitions: Sequence[tuple[Transition, HazardOptions]] = (),
         origin: Any = None,
+        penalty: float = 0.0,
     ) -> None:
         layout = Layout()
         self.time = cohort.time
         self.markers = [MarkerModel(marker, cohort, layout) for marker in markers]
         self.n_marker_parameters = len(layout)
-        self.effects = RandomEffects(self.markers, random_covariance)
+        frailty = any(has_frailty(options.link) for _, options in transitions)
+        self.effects = RandomEffects(self.markers, random_covariance, frailty=frailty)
+        if not transitions and (others := [m for m in self.markers if m.family.has_rows]):
+            raise ValueError(
+                f"This estimator is for Gaussian markers, but {others[0].name!r} is "
+                f"{others[0].family.name}. Use JointModelEstimator; link='none' keeps it MAR."
+            )
         self.events = cohort.events.names if transitions else ()
         self.origin = _learn_origin(origin, cohort) if transitions else None
         self.follow_up = float(cohort.events.end.max()) if transitions else np.inf
@@ -60,17 +71,70 @@ class Model:
         self.is_coefficient = np.array(layout.is_coefficient)
         self.start, self.scale = layout.start, layout.scale
 
-        # The rows' loadings are W = (Σ coefficient × its matrix) L.
-        self.link_columns = np.array([j for h in self.hazards for j in h.link_columns], int)
-        self.link_matrices = np.zeros((len(self.link_columns), len(coordinates), len(self.effects)))
-        matrices = iter(self.link_matrices)
+        self._check_frailty()
+        self._place_loadings(coordinates)
+        self.ridge = np.zeros(len(layout))
+        end = len(layout)  # the tables of Cox baselines follow the parameters
         for hazard in self.hazards:
-            for each, rows in zip(hazard.coefficients, hazard.coordinates, strict=True):
-                next(matrices)[rows] = each.loading
+            self.ridge[hazard.covariate_columns.start : hazard.columns.stop] = (
+                penalty * hazard.spreads**2
+            )
+            if isinstance(hazard.baseline, CoxBaseline):
+                hazard.baseline_columns = slice(end, end := end + hazard.baseline.table_size)
+        self.has_jumps = end > len(layout)
+
+    def _check_frailty(self) -> None:
+        """Find the frailty's loadings, and refuse one that an unspecified baseline absorbs."""
+        self._frailty = [
+            j
+            for j, (_, term) in enumerate(self.labels)
+            if term.split(":")[0] == "frailty" and any(j in h.link_columns for h in self.hazards)
+        ]
+        for hazard in self.hazards:
+            alone = self._frailty == list(range(hazard.columns.start, hazard.columns.stop))
+            if alone and len(self._frailty) == 1:
+                raise ValueError(
+                    f"A frailty on {hazard.name!r} alone cannot be told from its Cox baseline. Add "
+                    "covariates, share it with another transition, or choose another baseline."
+                )
+
+    def _place_loadings(self, coordinates: dict[Hashable, int]) -> None:
+        """Set up the rows' loadings ``W = (fixed matrix + Σ multiplier × its matrix) L``.
+
+        A multiplier is a link coefficient, or ``1 / σ`` for the censored values of a marker.
+        """
+        effects, with_rows = self.effects, [m for m in self.markers if m.family.has_rows]
+        if sum(len(marker.random.names) for marker in with_rows) > MOST_INEXACT_EFFECTS:
+            raise ValueError(
+                f"Markers that are not Gaussian may have {MOST_INEXACT_EFFECTS} random effects in "
+                "all. Give some of them random='1'."
+            )
+        for marker in with_rows:
+            keys = [("marker", marker.name, name) for name in marker.random.names]
+            marker.coordinates = [coordinates.setdefault(key, len(coordinates)) for key in keys]
+        terms = [
+            (column, rows, each.loading)
+            for h in self.hazards
+            for column, rows, each in zip(
+                h.link_columns, h.coordinates, h.coefficients, strict=True
+            )
+        ]
+        n_links, self._fixed_matrix = len(terms), np.zeros((len(coordinates), len(effects)))
+        for marker in with_rows:
+            loading = effects.scale[effects.of[marker.name]]
+            if marker.family.is_normal:
+                terms.append((marker.log_sd, marker.coordinates, loading))
+            else:
+                self._fixed_matrix[marker.coordinates] = loading
+        self.link_columns = np.array([column for column, _, _ in terms], int)
+        self._is_inverse_sd = np.arange(len(terms)) >= n_links
+        self.link_matrices = np.zeros((len(terms), *self._fixed_matrix.shape))
+        for matrix, (_, rows, loading) in zip(self.link_matrices, terms, strict=True):
+            matrix[rows] = loading
 
     @property
     def n_coordinates(self) -> int:
-        return self.link_matrices.shape[1]
+        return len(self._fixed_matrix)
 
     @property
     def transitions(self) -> list[Transition]:
@@ -114,9 +178,15 @@ class Model:
         rivals = [] if name is None else competitors(self.transitions, name, self.events)
         return events, [each for each in rivals if each not in events]
 
+    def multipliers(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the multiplier of each of `link_matrices`, and its first two derivatives."""
+        values, inverse = theta[self.link_columns], self._is_inverse_sd
+        values[inverse] = np.exp(-values[inverse])
+        return values, np.where(inverse, -values, 1), values * inverse
+
     def link_matrix(self, theta: Floats) -> Floats:
         """Return the matrix that takes ``L u`` to the rows' coordinates."""
-        return np.tensordot(theta[self.link_columns], self.link_matrices, 1)
+        return self._fixed_matrix + (self.link_matrices.T @ self.multipliers(theta)[0]).T
 
     def start_of_risk(self, cohort: Cohort) -> Floats:
         """Return each subject's origin: the time from which the hazards count."""
@@ -134,9 +204,10 @@ class Model:
 
     def report(self, theta: Floats) -> Floats:
         """Return the values that `labels` names, for one parameter vector or a stack."""
-        values = theta.copy()
-        for marker in self.markers:
-            values[..., marker.log_sd] = np.exp(theta[..., marker.log_sd])
+        values = theta[..., : len(self.labels)].copy()
+        values[..., self._logged] = np.exp(values[..., self._logged])
+        if self._frailty:  # its sign is arbitrary
+            values[..., self._frailty] *= np.where(theta[..., self._frailty[:1]].real < 0, -1, 1)
         for basis, columns in self._bases():
             values[..., columns] = basis.report(theta[..., columns])
         values[..., self.effects.columns] = self.effects.free_entries(
@@ -146,27 +217,34 @@ class Model:
 
     def jacobian(self, theta: Floats) -> Floats:
         """Return the derivative of `report`, by a complex step."""
-        return self.report(theta + 1e-30j * np.eye(len(theta))).imag.T * 1e30
+        size = len(self.labels)
+        return self.report(theta[:size] + 1e-30j * np.eye(size)).imag.T * 1e30
 
     def absorb(self, given: Mapping[tuple[str, str], float], defaults: Floats) -> Floats:
         """Return the parameter vector with the ``given`` values, and otherwise ``defaults``."""
         values, labels = self.report(defaults), list(self.labels)
         for label, value in given.items():
             require_known("parameter", label, labels)
-            if not np.isfinite(value) or (label[1] == "residual_sd" and value <= 0):
+            if not np.isfinite(value) or (labels.index(label) in self._logged and value <= 0):
                 raise ValueError(f"Parameter {label} cannot be {value}.")
             values[labels.index(label)] = value
-        for marker in self.markers:
-            values[marker.log_sd] = np.log(values[marker.log_sd])
+        values[self._logged] = np.log(values[self._logged])
         for basis, columns in self._bases():
             values[columns] = basis.absorb(values[columns])
         values[self.effects.columns] = self.effects.entries_of_factor(values[self.effects.columns])
-        return values
+        return np.append(values, defaults[len(values) :])
+
+    @property
+    def _logged(self) -> list[int]:
+        return [
+            j for m in self.markers if m.family.is_logged for j in range(m.own.start, m.own.stop)
+        ]
 
     def _bases(self) -> list[tuple[Any, Any]]:
         return [
             (basis, np.r_[hazard.baseline_columns][part])
             for hazard in self.hazards
+            if not isinstance(hazard.baseline, CoxBaseline)
             for basis, part in zip(hazard.baseline.bases, hazard.baseline.parts, strict=True)
         ]
 

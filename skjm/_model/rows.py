@@ -32,29 +32,47 @@ class Pooled(NamedTuple):
     columns: slice
 
 
+class Tabulated(NamedTuple):
+    """The weights of a group's first rows, as ``(factors * theta[positions]).sum(axis=1)``."""
+
+    positions: Ints
+    factors: Floats
+
+
 @dataclass
 class RowGroup:
-    """Rows with ``η = design @ theta[columns] + trends + log(pooled baseline) + t'W u``."""
+    """Rows with ``η = Σ design @ theta[columns] + trends + log(pooled baseline) + t'W u``."""
 
     subject: Ints
     family: Any
     response: Floats
     weight: Floats
-    design: Floats
-    columns: slice
-    coordinates: dict[int, Floats]
+    designs: list[tuple[slice, Floats]]
+    coordinates: dict[int, Floats] = field(default_factory=dict)
     trends: list[Trend] = field(default_factory=list)
     pooled: Pooled | None = None
+    tabulated: Tabulated | None = None
+    centre: tuple[slice, Floats] | None = None  # subtracted from every row's design
     time: Floats = field(default_factory=lambda: np.empty(0))  # within each row's piece of time
 
     def __len__(self) -> int:
         return len(self.subject)
 
+    def weigh(self, theta: Floats) -> Floats:
+        """Return the rows' weights."""
+        if self.tabulated is None:
+            return self.weight
+        weight = (self.tabulated.factors * theta[self.tabulated.positions]).sum(axis=1)
+        # A zero would hide how the row depends on its weight.
+        return np.append(np.where(weight == 0, 1e-100, weight), self.weight[len(weight) :])
+
     def predict(self, theta: Floats, gradient: Floats | None = None) -> Floats:
         """Return the part of ``η`` that is free of ``u``, and fill in its ``gradient``."""
-        predictor = self.design @ theta[self.columns]
-        if gradient is not None:
-            gradient[:, self.columns] = self.design
+        predictor = np.zeros(len(self))
+        for own, design in self.designs:
+            predictor += design @ theta[own]
+            if gradient is not None:
+                gradient[:, own] = design
         for coefficient, columns, design in self.trends:
             trend = design @ theta[columns]
             predictor += theta[coefficient] * trend
@@ -66,6 +84,11 @@ class RowGroup:
             predictor += np.log(totals[:, 0])
             if gradient is not None:
                 gradient[:, self.pooled.columns] = totals[:, 1:] / totals[:, :1]
+        if self.centre is not None:
+            own, centre = self.centre
+            predictor -= centre @ theta[own]
+            if gradient is not None:
+                gradient[:, own] -= centre
         return predictor
 
     def add_curvature(self, theta: Floats, residual: Floats, gradient: Floats, out: Floats) -> None:
@@ -97,51 +120,43 @@ def _as_slice(columns: Ints) -> Any:
 
 
 class RowStack:
-    """Several groups of rows, one after another, in the form that the kernels take."""
+    """Several groups of rows, one after another, in the form that the kernels take.
+
+    The rows ``seen`` are evidence. Of the ``unseen`` ones, only expectations are taken.
+    """
 
     def __init__(
         self,
         seen: Sequence[RowGroup],
         n_subjects: int,
         n_coordinates: int,
-        future: Sequence[RowGroup] = (),
+        unseen: Sequence[RowGroup] = (),
     ) -> None:
-        self.groups = groups = [*seen, *future]
+        self.groups = groups = [*seen, *unseen]
         edges = to_offsets(np.array([len(group) for group in groups], int))
         self.slices = [slice(*pair) for pair in pairwise(edges)]
-        size = edges[-1]
-        self.subject, family = np.empty(size, np.int64), np.empty(size, np.int64)
-        response, weight = np.empty(size), np.empty(size)
-        coordinates = np.zeros((size, n_coordinates))
+        size, self.n_seen = edges[-1], int(edges[len(seen)])
+        self.subject, self.family = np.empty(size, np.int64), np.empty(size, np.int64)
+        self.response, self.coordinates = np.empty(size), np.zeros((size, n_coordinates))
         for group, rows in zip(groups, self.slices, strict=True):
-            self.subject[rows], family[rows] = group.subject, group.family
-            response[rows], weight[rows] = group.response, group.weight
+            self.subject[rows], self.family[rows] = group.subject, group.family
+            self.response[rows] = group.response
             for column, values in group.coordinates.items():
-                coordinates[rows, column] = values
-        offsets, order = (
-            group_offsets(self.subject, n_subjects),
-            np.argsort(self.subject, stable=True),
-        )
-        self._rows = Rows(
-            offsets,
-            order,
-            np.empty(0),
-            coordinates,
-            family,
-            response,
-            weight,
-            int(edges[len(seen)]),
-        )
+                self.coordinates[rows, column] = values
+        self.offsets = group_offsets(self.subject, n_subjects)
+        self.order = np.argsort(self.subject, stable=True)
 
     def __len__(self) -> int:
         return len(self.subject)
 
     def at(self, theta: Floats, gradient: Floats | None = None) -> Rows:
         """Return the rows at some parameters, and fill in the predictors' ``gradient``."""
-        predictor = np.empty(len(self))
+        predictor, weight = np.empty(len(self)), np.empty(len(self))
         for group, rows in zip(self.groups, self.slices, strict=True):
             predictor[rows] = group.predict(theta, None if gradient is None else gradient[rows])
-        return self._rows._replace(predictor=predictor)
+            weight[rows] = group.weigh(theta)
+        data = self.coordinates, self.family, self.response
+        return Rows(self.offsets, self.order, predictor, *data, weight, self.n_seen)
 
     def add_curvature(self, theta: Floats, residual: Floats, gradient: Floats, out: Floats) -> None:
         """Add the second derivatives of the predictors, each times its row's ``residual``."""

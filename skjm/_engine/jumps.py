@@ -1,0 +1,179 @@
+"""Profiling out the jumps of Cox baselines.
+
+The log jumps ``a`` take Newton steps of their own. Their Hessian is a diagonal less a covariance
+that can be applied in linear time, so conjugate gradients solve with it; that also gives the
+Schur complement, which is the Hessian of the profile likelihood.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skjm._data.cohort import Cohort
+from skjm._data.ragged import to_offsets
+from skjm._engine.block import Evaluation, WeightTerms
+from skjm._model.cox import CoxBaseline
+from skjm._model.model import Model
+from skjm._model.transitions import spells
+from skjm._typing import Floats
+
+Pass = Callable[[Floats], tuple[Evaluation, list[WeightTerms]]]
+
+
+class Jumps(NamedTuple):
+    """The jumps that maximise the likelihood at some parameters."""
+
+    theta: Floats
+    sizes: Floats
+    counts: Floats  # of events
+    sensitivity: Floats  # of the log sizes to the parameters
+    value: float
+
+    def at(self, theta: Floats) -> Floats:
+        return self.sizes * np.exp(np.clip(self.sensitivity @ (theta - self.theta), -30, 30))
+
+
+def cox_baselines(model: Model) -> list[CoxBaseline]:
+    return [h.baseline for h in model.hazards if isinstance(h.baseline, CoxBaseline)]
+
+
+def tabulate(model: Model, jumps: Floats) -> Floats:
+    """Return the tables of all Cox baselines, for each column of jumps."""
+    baselines = cox_baselines(model)
+    parts = np.split(jumps, np.cumsum([len(each.times) for each in baselines])[:-1])
+    return np.vstack([each.tabulate(part) for each, part in zip(baselines, parts, strict=True)])
+
+
+def _untabulate(model: Model, table: Floats) -> Floats:
+    baselines = cox_baselines(model)
+    parts = np.split(table, np.cumsum([each.table_size for each in baselines])[:-1])
+    return np.vstack([each.untabulate(part) for each, part in zip(baselines, parts, strict=True)])
+
+
+def with_jumps(model: Model, theta: Floats, sizes: Floats) -> Floats:
+    """Return the parameters followed by the tables that the rows read."""
+    return np.append(theta, tabulate(model, sizes[:, None]))
+
+
+class Profile:
+    """A cohort's events by jump, and the best jumps found so far."""
+
+    def __init__(self, model: Model, cohort: Cohort) -> None:
+        self.model, self.n_subjects = model, len(cohort)
+        subjects, jumps, places, risk = [], [], [], []
+        first = 0
+        entry = model.start_of_risk(cohort) if cohort.events.entry is None else cohort.events.entry
+        for hazard in model.hazards:
+            if not isinstance(baseline := hazard.baseline, CoxBaseline):
+                continue
+            own, size = spells(hazard.transition, cohort.events, entry), len(baseline.times)
+            low, high = baseline.risk_sets(
+                cohort, own.subject, own.start - own.zero, own.stop - own.zero
+            )
+            weights = cohort.weights[own.subject]
+            change = np.bincount(low, weights, size + 1) - np.bincount(high, weights, size + 1)
+            risk.append(np.cumsum(change)[:-1])
+            last = high[own.event] - 1
+            known = (high > low)[own.event] & (
+                baseline.times[last] == (own.stop - own.zero)[own.event]
+            )
+            subjects.append(own.subject[own.event])
+            jumps.append(np.where(known, first + last, -1))
+            places.append(hazard.baseline_columns.start + last)
+            first += size
+        self.subject, self.jump, self.place = map(np.concatenate, (subjects, jumps, places))
+        self.counts = np.bincount(self.jump + 1, cohort.weights[self.subject], first + 1)[1:]
+        sizes = self.counts / np.maximum(np.concatenate(risk), 1e-100)  # Nelson and Aalen's
+        flat = np.zeros((first, len(model.start)))
+        self.best = Jumps(model.start, sizes, self.counts, flat, -np.inf)
+
+    def log_jumps(self, theta: Floats) -> Floats:
+        """Return each subject's sum of log jumps at its events, from the tables in ``theta``."""
+        with np.errstate(divide="ignore"):
+            logs = np.log((theta[self.place + 1] - theta[self.place]) * (self.jump >= 0))
+        return np.bincount(self.subject, logs, self.n_subjects)
+
+    def __call__(self, theta: Floats, evaluate: Pass) -> Evaluation:
+        """Return the likelihood and its derivatives, maximised over the jumps."""
+        sizes = self.best.at(theta)
+        for _ in range(30):
+            plain, terms = evaluate(with_jumps(self.model, theta, sizes))
+            if not (np.isfinite(plain.value) and np.isfinite(plain.hessian).all()):
+                return plain
+            system = _System(self.model, terms, sizes, self.counts)
+            solved = system.solve(np.column_stack([system.gradient, system.mixed]))
+            step, sensitivity = solved[:, 0], solved[:, 1:]
+            gain, logs = system.gradient @ step / 2, np.log(sizes + (sizes == 0))
+            sizes = sizes * np.clip(1 + step, 0.1, 1e6)
+            gradient = plain.gradient + system.mixed.T @ step
+            # Far from the maximum, the jumps need be no better than the other parameters.
+            if not abs(gain) > max(0.05, 0.02 * self._remaining(plain, gradient)):
+                break
+        hessian = plain.hessian + system.mixed.T @ sensitivity
+        value = plain.value + self.counts @ logs + gain
+        if value > self.best.value - 10:
+            self.best = Jumps(theta, sizes, self.counts, sensitivity, value)
+        scores = plain.scores
+        if scores is not None:
+            scores = scores + system.scores(sensitivity, self.n_subjects)
+            np.add.at(scores, self.subject, sensitivity[self.jump])
+        return Evaluation(value, gradient, (hessian + hessian.T) / 2, plain.by_subject, scores)
+
+    def _remaining(self, plain: Evaluation, gradient: Floats) -> float:
+        """Return a rough lower bound on what the other parameters can still gain."""
+        scale = self.model.scale
+        curvature = np.abs(np.diag(scale.T @ plain.hessian @ scale))
+        return float(np.max((gradient @ scale) ** 2 / (curvature + 1)))
+
+
+class _System:
+    """The derivatives of the likelihood in the log jumps."""
+
+    def __init__(
+        self, model: Model, terms: list[WeightTerms], sizes: Floats, counts: Floats
+    ) -> None:
+        self.model, self.terms, self.sizes = model, terms, sizes[:, None]
+        self.reads = sparse.vstack([each.reads for each in terms], format="csr")
+        self.cov = sparse.block_diag([each.cov for each in terms], format="csr")
+        slopes = np.vstack([each.slopes * each.weight[:, None] for each in terms])
+        summed = self._gather(slopes)
+        self.expected, self.mixed = np.where(counts > 0, -summed[:, 0], 1), summed[:, 1:]
+        self.gradient = counts + summed[:, 0]
+
+    def _spread(self, changes: Floats) -> Any:
+        """Return how the rows' weights change with some changes of the log jumps."""
+        return self.reads @ tabulate(self.model, self.sizes * changes)
+
+    def _gather(self, by_row: Floats) -> Floats:
+        return self.sizes * _untabulate(self.model, self.reads.T @ by_row)
+
+    def solve(self, targets: Floats) -> Floats:
+        """Solve with minus the Hessian, for each column, by preconditioned conjugate gradients."""
+        diagonal = self.expected[:, None]
+        solution, residual = np.zeros_like(targets), targets.copy()
+        direction = residual / np.abs(diagonal)
+        size = first = (residual * direction).sum(axis=0)
+        for _ in range(200):
+            if not (size > 1e-7 * first).any():
+                break
+            image = diagonal * direction - self._gather(self.cov @ self._spread(direction))
+            length = size / np.maximum((direction * image).sum(axis=0), 1e-6 * size + 1e-300)
+            solution += length * direction
+            residual -= length * image
+            scaled = residual / np.abs(diagonal)
+            size, previous = (residual * scaled).sum(axis=0), size
+            direction = scaled + size / (previous + 1e-300) * direction
+        return solution
+
+    def scores(self, sensitivity: Floats, n_subjects: int) -> Floats:
+        """Return what each subject's time at risk adds to its score, through the jumps."""
+        scores, by_row = np.zeros((n_subjects, sensitivity.shape[1])), self._spread(sensitivity)
+        offsets = to_offsets(np.array([len(each.weight) for each in self.terms]))
+        for each, start in zip(self.terms, offsets, strict=False):
+            own = by_row[start : start + len(each.weight)] * each.slopes[:, :1]
+            np.add.at(scores, each.subject, own * np.sign(each.weight)[:, None])
+        return scores

@@ -1,0 +1,131 @@
+"""The unspecified baseline: a jump at each event time.
+
+Rows read the jumps from a table of their cumulative sums, which follows the other parameters in
+the parameter vector. Where the rest of the hazard varies within a piece of time, it is
+interpolated by a cubic on four nodes, and each node gets its share of the piece's jumps. That
+takes sums of the jumps times powers of time, so the table has a block for each power.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import comb, roots_legendre
+
+from skjm._data.cohort import Cohort
+from skjm._data.ragged import ranges, search_within
+from skjm._model.rows import Tabulated
+from skjm._model.strata import Baseline
+from skjm._model.time_rule import Breaks, Pieces
+from skjm._model.transitions import Spells
+from skjm._typing import Floats, Ints
+
+_PIECES = (3, 5, 8, 12, 18, 27, 40, 60)  # in the longest follow-up, by level of refinement
+_SLIVER = 1e-3  # a piece this short is too ill-conditioned for a cubic, and needs none
+
+
+class JumpNodes(NamedTuple):
+    subject: Ints
+    time: Floats
+    as_of: Floats
+    weights: Tabulated
+
+
+class CoxBaseline(Baseline):
+    """The event times of each stratum, on the baseline's own clock."""
+
+    n_nodes = 1  # on each piece
+
+    def __init__(self, name: str, strata: str | None, cohort: Cohort, spells: Spells) -> None:
+        super().__init__(name, "cox", strata, cohort, spells)
+        events = spells.take(spells.event)
+        keys = np.unique(self.stratum(cohort, events.subject) + 1j * (events.stop - events.zero))
+        self.jump_stratum, self.times = keys.real.astype(np.int64), keys.imag.copy()
+        self.span = max(self.times.max(), self.earliest)
+
+    def __str__(self) -> str:
+        by = "" if self.strata is None else f" by {self.strata}"
+        return f"unspecified (Cox){by}, {len(self.times):,} jumps"
+
+    @property
+    def table_size(self) -> int:
+        return self.n_nodes * (len(self.times) + 1)
+
+    def tabulate(self, jumps: Floats) -> Floats:
+        """Return the table of each column of jumps."""
+        table = np.zeros((self.n_nodes, len(jumps) + 1, jumps.shape[1]))
+        np.cumsum(self._powers() * jumps, axis=1, out=table[:, 1:])
+        return table.reshape(self.table_size, -1)
+
+    def untabulate(self, table: Floats) -> Floats:
+        """Apply the transpose of `tabulate`."""
+        later = np.cumsum(table.reshape(self.n_nodes, -1, table.shape[1])[:, :0:-1], axis=1)
+        return (self._powers() * later[:, ::-1]).sum(axis=0)
+
+    def _powers(self) -> Floats:
+        return np.vander(self.times / self.span, self.n_nodes, increasing=True).T[:, :, None]
+
+    def position(self, cohort: Cohort, subject: Ints, clock: Floats) -> Ints:
+        """Count the jumps up to and including some times, those of earlier strata too."""
+        stratum = self.stratum(cohort, subject)
+        return search_within(self.jump_stratum, self.times, stratum, clock, inclusive=True)
+
+    def risk_sets(
+        self, cohort: Cohort, subject: Ints, start: Floats, stop: Floats
+    ) -> tuple[Ints, Ints]:
+        """Return the range of jumps in ``(start, stop]``, with any at zero if that is the start.
+
+        An event with no time at risk before it is at risk of its own jump.
+        """
+        start = np.where((start <= 0) | (start >= stop), np.nextafter(start, -np.inf), start)
+        return self.position(cohort, subject, start), self.position(cohort, subject, stop)
+
+    def breaks(self, cohort: Cohort, spells: Spells, level: int) -> list[Breaks]:
+        """Cut the time at risk into pieces short enough for a cubic."""
+        if self.n_nodes == 1:
+            return []
+        length = np.maximum(np.minimum(spells.stop, spells.zero + self.span) - spells.start, 0)
+        counts = np.ceil(_PIECES[level] * length / self.span).astype(np.int64)
+        spell = np.repeat(np.arange(len(counts)), counts)
+        share = ranges(np.ones_like(counts), counts) / counts[spell]
+        inside = (share < 1) | (spells.stop - spells.zero > self.span)[spell]
+        times = spells.start[spell] + share * length[spell] * (1 + 1e-9)
+        return [Breaks(spells.subject[spell][inside], times[inside])]
+
+    def nodes(self, cohort: Cohort, spells: Spells, pieces: Pieces, first: int) -> JumpNodes:
+        """Return the nodes of the pieces that hold jumps; the table starts at ``first``."""
+        instant = np.flatnonzero(spells.event & (spells.stop <= spells.start))
+        spell = np.append(pieces.interval, instant)
+        start, stop = (np.append(edge, spells.stop[instant]) for edge in pieces[1:])
+        zero = spells.zero[spell]
+        low, high = self.risk_sets(cohort, spells.subject[spell], start - zero, stop - zero)
+        spell, start, stop, zero, low, high = (
+            a[high > low] for a in (spell, start, stop, zero, low, high)
+        )
+
+        size, middle, half = self.n_nodes, (start + stop) / 2, (stop - start) / 2
+        points, degree = roots_legendre(size)[0], np.arange(size)
+        # Lagrange's polynomials in (x − centre) / radius, expanded in powers of x = time / span.
+        centre = ((middle - zero) / self.span)[:, None, None]
+        radius = np.maximum(half / self.span, _SLIVER)[:, None, None]
+        order = degree[:, None]
+        expansion = comb(order, degree) * (-centre) ** np.maximum(order - degree, 0) / radius**order
+        factors = np.linalg.inv(np.vander(points, increasing=True)).T @ expansion
+        factors[half < _SLIVER * self.span] = (degree == 0) / size
+        blocks = first + degree * (len(self.times) + 1)
+        positions = np.hstack([blocks + high[:, None], blocks + low[:, None]])
+        factors = factors.reshape(-1, size)
+        weights = Tabulated(np.repeat(positions, size, axis=0), np.hstack([factors, -factors]))
+        time = (middle[:, None] + half[:, None] * points).ravel()
+        return JumpNodes(
+            np.repeat(spells.subject[spell], size), time, np.repeat(middle, size), weights
+        )
+
+    def cumulative(self, coefficients: Floats, cohort: Cohort, clock: Floats) -> Floats:
+        subject = np.repeat(np.arange(len(cohort)), clock[0].size)
+        times = np.where(clock > 0, clock, -1).ravel()  # a jump at zero comes after the start
+        return coefficients[self.position(cohort, subject, times)].reshape(clock.shape)
+
+    def power(self, coefficients: Floats) -> float:
+        return 1.0
