@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skjm._data.cohort import Cohort
 from skjm._data.messages import count
 from skjm._engine.fit import Optimum
 from skjm._engine.likelihood import Likelihood
@@ -64,15 +65,21 @@ def judge(model: Model, optimum: Optimum, n_subjects: int) -> tuple[list[Finding
     return findings, unreliable
 
 
-def weak_links(model: Model, optimum: Optimum, n_subjects: int) -> list[Finding]:
+def weak_links(model: Model, optimum: Optimum, cohort: Cohort) -> list[Finding]:
     """Report links that the structure or the data barely identify."""
     findings, theta, covariance = [], optimum.point.summit, optimum.point.covariance
     factor = model.effects.factor(theta)
-    frail = [h for h in model.hazards if any(link.kind == "frailty" for link in h.links)]
-    if len(frail) == 1 and n_subjects < 3000:
+    loadings = model.frailty_columns
+    # Only subjects with two events show a frailty directly.
+    repeated = (cohort.events.occurred.sum(axis=1) > 1).any() and len(loadings) > 1
+    if (
+        loadings
+        and not repeated
+        and (len(cohort) < 3000 or covariance[loadings, loadings].max() > 0.04)
+    ):
         message = (
-            f"A frailty on {frail[0].name!r} alone is weakly identified below about 3,000 "
-            "subjects: only the hazard's departure from proportionality informs it. Its Wald "
+            "With one event per subject a frailty is weakly identified, above all below about "
+            "3,000 subjects: only the hazard's departure from proportionality informs it. Its Wald "
             "interval is unreliable; compare the fits with and without it."
         )
         findings.append(Finding("weak link", message))

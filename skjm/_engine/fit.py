@@ -49,6 +49,12 @@ def fit(likelihood: Likelihood, start: Any, progress: Progress) -> Optimum:
     if not model.hazards:
         return _climb(likelihood, theta, None, 1e-6, progress)
     optimum = _climb(likelihood, theta, 0, 2e-2, progress)
+    for column in model.frailty_columns[1:] if start is None else ():
+        # The likelihood often has a maximum for each relative sign of a frailty's loadings.
+        flipped = optimum.point.summit.copy()
+        flipped[column] *= -1
+        other = _climb(likelihood, flipped, 0, 2e-2, progress)
+        optimum = max(optimum, other, key=lambda each: (each.is_maximum, each.point.height))
     for level in range(1, FINEST + 1):
         coarse, theta = optimum, optimum.point.summit
         optimum = _climb(likelihood, theta, level, 2e-3, progress)
@@ -56,7 +62,7 @@ def fit(likelihood: Likelihood, start: Any, progress: Progress) -> Optimum:
         if optimum.is_maximum and optimum.error.is_small(len(likelihood.cohort)):
             break
         if not (optimum.is_maximum or coarse.is_maximum) and (
-            optimum.point.decrement < 1e-4 or level >= 3
+            optimum.point.is_running_away or level >= 4
         ):
             break  # it is not the quadrature that keeps this fit from converging
     return optimum

@@ -13,6 +13,7 @@ from skjm._typing import Bools, Floats
 Objective = Callable[[Floats], Evaluation]
 
 _MOST_STEPS = 200
+_PATIENCE = 8  # steps without progress
 _SETTLED = 0.05  # the longest standardised step at which a fit may stop
 
 
@@ -44,6 +45,11 @@ class Point:
     @property
     def is_settled(self) -> bool:
         return bool(np.linalg.norm(self.newton) < _SETTLED)
+
+    @property
+    def is_running_away(self) -> bool:
+        """Whether the parameters keep moving although the objective no longer does."""
+        return self.is_concave and self.decrement < 1e-5 and not self.is_settled
 
     @cached_property
     def summit(self) -> Floats:
@@ -100,12 +106,12 @@ def maximise(objective: Objective, point: Point, tolerance: float) -> tuple[Poin
     Returns the last point and whether it is a maximum. It is not if the search stalls, which a
     coarse quadrature can cause, or if an estimate keeps moving while the objective does not.
     """
-    radius = max(1.0, float(np.linalg.norm(point.newton)) * (point.decrement < 100))
-    radius, rejected = min(radius, 2.0), 0
+    radius, idle = 1.5, 0
+    highest, nearest = point.evaluation.value, np.inf
     for _ in range(_MOST_STEPS):
         if point.is_concave and point.decrement < tolerance and point.is_settled:
             return point, True
-        if (point.is_concave and point.decrement < 1e-5 and not point.is_settled) or rejected == 10:
+        if point.is_running_away or idle == _PATIENCE:
             break
         step, promised = point.step(radius)
         theta = point.theta + point.scale @ step
@@ -116,9 +122,12 @@ def maximise(objective: Objective, point: Point, tolerance: float) -> tuple[Poin
         elif gain > 0.6 * promised:
             radius = max(radius, 2 * length)
         if gain > 0:
-            point, rejected = Point(theta, trial, point.scale), 0
+            point = Point(theta, trial, point.scale)
+        distance = point.decrement if point.is_concave else np.inf
+        if point.evaluation.value > highest + 5e-3 or distance < 0.7 * nearest:
+            highest, nearest, idle = max(highest, point.evaluation.value), distance, 0
         else:
-            rejected += 1
+            idle += 1
     return point, False
 
 

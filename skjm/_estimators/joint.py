@@ -185,9 +185,7 @@ class JointModelEstimator(RiskPredictor):
             optimum = fit(likelihood, start, progress)
             covariance = self._parameter_covariance(likelihood, optimum)
             findings, unreliable = judge(model, optimum, len(cohort))
-            findings += weak_links(model, optimum, len(cohort)) + unlikely_entry(
-                likelihood, optimum
-            )
+            findings += weak_links(model, optimum, cohort) + unlikely_entry(likelihood, optimum)
         findings += [
             Finding("data", note) for note in notes + tie_notes(transitions, cohort.events)
         ]

@@ -18,12 +18,12 @@ _ODDS = 2.0 ** (np.arange(26) - 19.0)
 
 
 class Rule(NamedTuple):
-    """Rules of several sizes, end to end, and the one to use for each shape of integrand."""
+    """Rules of several sizes, end to end, and their errors relative to what is tolerated."""
 
     offsets: Ints
     nodes: Floats
     log_weights: Floats  # for ∫ f(x) dx / √(2π), with no weight function
-    choice: Ints
+    errors: Floats  # (slope, share of the curvature, rule, integral or variance)
     most_nodes: int
 
 
@@ -35,7 +35,7 @@ def _rules() -> list[tuple[Floats, Floats]]:
 
 @cache
 def _errors() -> Floats:
-    """Tabulate each rule's error on a normal density times one hazard row.
+    """Tabulate each rule's errors on a normal density times one hazard row.
 
     Centred at its mode and scaled to unit curvature, that integrand has two parameters: the
     row's slope, and its share of the curvature.
@@ -48,23 +48,26 @@ def _errors() -> Floats:
         mass = np.exp(np.maximum(log_weights - (1 - share) * x * x / 2 - share * bend, -700))
         moments.append(mass @ np.vander(x, 3, increasing=True))
     errors = np.abs(np.array(moments) - moments[-1]) / moments[-1][..., :1]
-    errors = (errors * [1, 0.3, 0.1]).max(axis=-1)
+    errors = np.stack([(errors * [1, 0.3, 0.1]).max(axis=-1), errors[..., 2]], axis=-1)
     # Errors change sign as the size grows; a lucky zero must not pass for accuracy.
-    return np.maximum.accumulate(errors[::-1])[::-1]
+    return np.maximum.accumulate(errors[::-1])[::-1].transpose(1, 2, 0, 3).copy()
 
 
 @cache
-def hermite_rule(tolerance: float, most_nodes: int) -> Rule:
-    """Return the rules that keep the error in each direction near ``tolerance``."""
+def hermite_rule(tolerance: float, most_nodes: int, hessian_tolerance: float = np.inf) -> Rule:
+    """Return the rules that keep each direction's errors near the tolerances."""
     nodes, log_weights = (np.concatenate(part) for part in zip(*_rules(), strict=True))
-    # Three nodes at least: fewer would get the fourth moments, and so the Hessian, wrong.
-    choice = np.maximum((_errors() > tolerance).sum(axis=0), 1)
-    return Rule(np.append(0, np.cumsum(_SIZES)), nodes, log_weights, choice, most_nodes)
+    errors = (_errors() + 1e-100) / np.maximum([tolerance, hessian_tolerance], 1e-200)
+    return Rule(np.append(0, np.cumsum(_SIZES)), nodes, log_weights, errors, most_nodes)
 
 
 @helper
-def choose_rule(choice: Ints, curvature: float, fourth: float) -> int:
-    """Pick a direction's rule from the rows' second and fourth derivatives along it."""
+def choose_rule(errors: Floats, curvature: float, fourth: float, variance: float) -> int:
+    """Pick a direction's rule from the rows' second and fourth derivatives along it.
+
+    Louis's identity takes a difference of terms that grow as the posterior ``variance`` shrinks,
+    so a narrow posterior needs its variance more exactly.
+    """
     if not curvature > 1e-13:
         return 0
     slope = 1.5 * math.log2(fourth / curvature) + 18.5
@@ -72,4 +75,8 @@ def choose_rule(choice: Ints, curvature: float, fourth: float) -> int:
     # Written so that a NaN cannot become an index.
     row = int(min(slope, len(_SLOPES) - 1)) if slope > 0 else 0
     column = int(min(odds, len(_ODDS) - 1)) if odds > 0 else 0
-    return int(choice[row, column])
+    # Three nodes at least: fewer would get the fourth moments, and so the Hessian, wrong.
+    for rule in range(1, len(_SIZES)):
+        if errors[row, column, rule, 0] <= 1 and errors[row, column, rule, 1] <= variance:
+            return rule
+    return len(_SIZES) - 1

@@ -62,7 +62,7 @@ def place_nodes(
                 slopes[k, j] += coordinate * reach[c, j]
 
     mode, basis, bend, volume = _find_mode(rows, own, centre, slopes)
-    chosen = _orient(basis, slopes, bend, rule)
+    chosen = _orient(axes, basis, slopes, bend, rule)
     points, probability = _grid(chosen, rule, mode, basis)
     effects, eta = _affine(mean, axes, points), _affine(centre, slopes, points)
     second = _weigh(rows, own, eta, probability)
@@ -131,7 +131,7 @@ def _find_mode(
 
 
 @helper
-def _orient(basis: Floats, slopes: Floats, bend: Floats, rule: Rule) -> Ints:
+def _orient(axes: Floats, basis: Floats, slopes: Floats, bend: Floats, rule: Rule) -> Ints:
     """Turn ``basis`` to the principal directions of the rows' curvature; pick a rule for each."""
     n_rows, rank = slopes.shape
     scaled, curvature = product(slopes, basis), np.zeros((rank, rank))
@@ -145,7 +145,13 @@ def _orient(basis: Floats, slopes: Floats, bend: Floats, rule: Rule) -> Ints:
         fourth = 0.0
         for k in range(n_rows):
             fourth += abs(bend[k]) * scaled[k, j] ** 4
-        chosen[j] = choose_rule(rule.choice, curvature[j, j], fourth)
+        variance = 0.0
+        for a in range(len(axes)):
+            along = 0.0
+            for i in range(rank):
+                along += axes[a, i] * basis[i, j]
+            variance += along * along
+        chosen[j] = choose_rule(rule.errors, curvature[j, j], fourth, variance)
     while True:  # too large a grid loses its flattest directions, and then some of its nodes
         size, finest, flattest = 1.0, 0, -1
         for j in range(rank):

@@ -85,14 +85,14 @@ class Model:
 
     def _check_frailty(self) -> None:
         """Find the frailty's loadings, and refuse one that an unspecified baseline absorbs."""
-        self._frailty = [
+        self.frailty_columns = [
             j
             for j, (_, term) in enumerate(self.labels)
             if term.split(":")[0] == "frailty" and any(j in h.link_columns for h in self.hazards)
         ]
         for hazard in self.hazards:
-            alone = self._frailty == list(range(hazard.columns.start, hazard.columns.stop))
-            if alone and len(self._frailty) == 1:
+            alone = self.frailty_columns == list(range(hazard.columns.start, hazard.columns.stop))
+            if alone and len(self.frailty_columns) == 1:
                 raise ValueError(
                     f"A frailty on {hazard.name!r} alone cannot be told from its Cox baseline. Add "
                     "covariates, share it with another transition, or choose another baseline."
@@ -206,8 +206,10 @@ class Model:
         """Return the values that `labels` names, for one parameter vector or a stack."""
         values = theta[..., : len(self.labels)].copy()
         values[..., self._logged] = np.exp(values[..., self._logged])
-        if self._frailty:  # its sign is arbitrary
-            values[..., self._frailty] *= np.where(theta[..., self._frailty[:1]].real < 0, -1, 1)
+        if self.frailty_columns:  # its sign is arbitrary
+            values[..., self.frailty_columns] *= np.where(
+                theta[..., self.frailty_columns[:1]].real < 0, -1, 1
+            )
         for basis, columns in self._bases():
             values[..., columns] = basis.report(theta[..., columns])
         values[..., self.effects.columns] = self.effects.free_entries(

@@ -73,7 +73,8 @@ def make_cohort(
     truth : Bunch
         Only with ``return_truth``. ``params`` is keyed like the ``params_`` of the Weibull
         illness-death model with ``link="random_effects"``; ``random_effects`` is by id; and
-        ``visits`` has every scheduled visit, with ``observed`` and ``alive``.
+        ``visits`` has every scheduled visit as it would be without attrition, with
+        ``observed`` and ``alive``.
 
     Examples
     --------
@@ -149,8 +150,8 @@ def _visits(subjects: pd.DataFrame, effects: Floats, practice: float, rng: Any) 
     shape = len(subjects), len(_SCHEDULE)
     t = _SCHEDULE + rng.uniform(-0.05, 0.05, shape) * (_SCHEDULE > 0)
     stop = np.minimum(subjects.dementia_time, subjects.withdrawal_time).to_numpy()[:, None]
-    observed = (t <= stop) & ((rng.random(shape) > 0.2) | (t == 0))
-    earlier = np.cumsum(observed, axis=1) - observed
+    willing = (rng.random(shape) > 0.2) | (t == 0)
+    observed, earlier = willing & (t <= stop), np.cumsum(willing, axis=1) - willing
     level = _MARKER["Intercept"] + sum(_MARKER[name] * subjects[name] for name in _COVARIATES)
     slope = _MARKER["t"] + sum(_MARKER[f"t:{name}"] * subjects[name] for name in _COVARIATES[:2])
     lines = np.column_stack([level, slope]) + effects
