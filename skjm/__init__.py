@@ -10,11 +10,14 @@ from skjm._model.baselines import PiecewiseBaseline, SplineBaseline
 from skjm._model.families import Binomial, CensoredNormal
 from skjm._model.markers import Marker
 from skjm._model.transitions import Transition
+from skjm._repeated.bootstrap import BootstrapResult, bootstrap
+from skjm._repeated.screen import screen
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Binomial",
+    "BootstrapResult",
     "CensoredNormal",
     "JointModelEstimator",
     "LMMEstimator",
@@ -24,8 +27,10 @@ __all__ = [
     "SplineBaseline",
     "Transition",
     "at_landmark",
+    "bootstrap",
     "datasets",
     "from_long",
     "get_missingness",
+    "screen",
     "to_long",
 ]

@@ -116,3 +116,20 @@ def assert_same_fit(model, other):
     shift = (ours.estimate.to_numpy() - theirs.estimate.to_numpy()) / ours.se.to_numpy()
     np.testing.assert_allclose(shift, 0, atol=0.05)
     np.testing.assert_allclose(ours.se, theirs.se.to_numpy(), rtol=0.02)
+
+
+def omics(n_features, n_subjects, seed, n_linked=0):
+    """Return X, y and the names of features; the first ``n_linked`` follow the study's marker.
+
+    The others have random intercepts and slopes of their own, a mean slope of zero, and no link.
+    """
+    (X, y, _), rng = study(n_subjects, seed), np.random.default_rng(seed + 1)
+    long = skjm.to_long(X)
+    b = rng.multivariate_normal([0, 0], COVARIANCE, (n_subjects, n_features))[long.id]
+    values = b[..., 0] + b[..., 1] * long[["t"]].to_numpy()
+    values[:, :n_linked] = long[["y0"]]
+    values += rng.normal(5, 0.5, values.shape)
+    values[rng.random(values.shape) < 0.05] = np.nan
+    names = [f"f{j}" for j in range(n_features)]
+    visits = pd.concat([long, pd.DataFrame(values, columns=names)], axis=1)
+    return skjm.from_long(visits, id="id", time="t", covariates=["x"])[0], y, names

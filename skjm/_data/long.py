@@ -246,9 +246,10 @@ def _nest(
     rows = np.arange(len(table))
     if (undated := np.isnan(times)).any():
         rows = np.delete(rows, rows[undated][_empty_rows(table[undated])])
-    check_times(times[rows], time, np.asarray(ids)[owner[rows]])
+    check_times(times[rows], time, ids[owner[rows]])
     rows = rows[np.argsort(owner[rows] + 1j * times[rows], kind="stable")]
-    table = table.take(rows).reset_index(drop=True).assign(**{time: times[rows]})
+    table = table.take(rows).reset_index(drop=True)
+    table[time] = times[rows]
     return VisitsArray(table, group_offsets(owner[rows], len(ids)), time, entry)
 
 
@@ -279,7 +280,11 @@ def _outcome(
 def _decode(column: pd.Series, censored: Any) -> dict[str, Bools]:
     """Return, for each event that an indicator column codes, who had it."""
     name, ids = str(column.name), column.index
-    coded = as_levels(pd.Series(as_numbers(column)) if holds_numbers(column) else column)
+    if holds_numbers(column):
+        column = pd.Series(numbers := as_numbers(column))
+        if censored is None and ((numbers == 0) | (numbers == 1)).all():
+            return {name: numbers == 1}
+    coded = as_levels(column)
     refuse(coded.codes < 0, ids, f"Indicator {name!r} is missing", "Say whether it happened.")
     levels = list(coded.categories)
     binary = set(levels) <= {0, 1}

@@ -32,6 +32,10 @@ class Evaluation(NamedTuple):
     by_subject: Floats
     scores: Floats | None = None
 
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.value) and np.isfinite(self.hessian).all())
+
 
 class WeightTerms(NamedTuple):
     """How the likelihood depends on the weights of the rows that read a Cox baseline's table."""

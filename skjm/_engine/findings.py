@@ -40,7 +40,6 @@ def judge(model: Model, optimum: Optimum, n_subjects: int) -> tuple[list[Finding
             )
         )
     unreliable[effects.columns] = unreliable[effects.columns].any()
-    terms = ", ".join(f"{term!r} of {part!r}" for part, term in model.labels[unreliable][:6])
     if not optimum.is_maximum and not (point.is_concave and point.decrement < 1e-3):
         worst = model.labels[np.argmax(np.abs(point.scale @ point.newton) / point.units)]
         message = (
@@ -49,6 +48,7 @@ def judge(model: Model, optimum: Optimum, n_subjects: int) -> tuple[list[Finding
         )
         return [Finding("not converged", message), *findings], np.ones_like(unreliable)
     if unreliable.any():
+        terms = ", ".join(f"{term!r} of {part!r}" for part, term in model.labels[unreliable][:6])
         message = (
             f"The data do not determine {terms}: the estimate runs off to infinity, or the "
             "likelihood is flat in it. Look for a group without events or for too few visits, and "
@@ -108,7 +108,7 @@ def weak_links(model: Model, optimum: Optimum, cohort: Cohort) -> list[Finding]:
 
 def unlikely_entry(likelihood: Likelihood, optimum: Optimum) -> list[Finding]:
     """Report an origin from which the subjects would hardly have survived to enter."""
-    probability = np.exp(likelihood.log_entry_probability(optimum.point.summit))
+    probability = np.exp(likelihood.log_entry_probability(optimum.point.summit, optimum.level))
     if np.median(probability) > 0.2:
         return []
     message = (

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skjm._engine.block import Evaluation
 from skjm._engine.likelihood import FINEST, Likelihood
-from skjm._engine.optimise import Point, maximise
+from skjm._engine.optimise import Objective, Point, maximise
 from skjm._typing import Floats
 
 Progress = Callable[[Evaluation], None]
 
 _PILOT_FROM = 3000  # subjects, above which every eighth one is fitted first
+
+
+def quiet(_: Evaluation) -> None:
+    """Show no progress."""
 
 
 class QuadratureError(NamedTuple):
@@ -38,7 +42,7 @@ class Optimum(NamedTuple):
     error: QuadratureError = QuadratureError(0.0, 0.0, 0.0)
 
 
-def fit(likelihood: Likelihood, start: Any, progress: Progress) -> Optimum:
+def fit(likelihood: Likelihood, start: Any, progress: Progress = quiet) -> Optimum:
     """Maximise a likelihood, refining until a finer rule no longer moves the answer."""
     model = likelihood.model
     theta = (
@@ -47,17 +51,25 @@ def fit(likelihood: Likelihood, start: Any, progress: Progress) -> Optimum:
         else model.absorb(start, model.start)
     )
     if not model.hazards:
-        return _climb(likelihood, theta, None, 1e-6, progress)
-    optimum = _climb(likelihood, theta, 0, 2e-2, progress)
+        return climb(likelihood, theta, None, 1e-4, progress)
+    # The larger the cohort, the more nearly quadratic its likelihood, and the better the last step.
+    tolerance = float(np.clip(len(likelihood.cohort) / 15_000, 2e-2, 0.9))
+    optimum = climb(likelihood, theta, 0, tolerance, progress)
     for column in model.frailty_columns[1:] if start is None else ():
         # The likelihood often has a maximum for each relative sign of a frailty's loadings.
         flipped = optimum.point.summit.copy()
         flipped[column] *= -1
-        other = _climb(likelihood, flipped, 0, 2e-2, progress)
+        other = climb(likelihood, flipped, 0, tolerance, progress)
         optimum = max(optimum, other, key=lambda each: (each.is_maximum, each.point.height))
+    return refine(likelihood, optimum, progress)
+
+
+def refine(likelihood: Likelihood, optimum: Optimum, progress: Progress = quiet) -> Optimum:
+    """Carry an optimum of the first level on to finer ones, until it no longer moves."""
+    model = likelihood.model
     for level in range(1, FINEST + 1):
         coarse, theta = optimum, optimum.point.summit
-        optimum = _climb(likelihood, theta, level, 2e-3, progress)
+        optimum = climb(likelihood, theta, level, 2e-3, progress)
         optimum = optimum._replace(error=_difference(coarse.point, optimum.point, model.n_flat))
         if optimum.is_maximum and optimum.error.is_small(len(likelihood.cohort)):
             break
@@ -68,34 +80,38 @@ def fit(likelihood: Likelihood, start: Any, progress: Progress) -> Optimum:
     return optimum
 
 
-def _climb(
+def climb(
     likelihood: Likelihood,
     theta: Floats,
     level: int | None,
     tolerance: float,
-    progress: Progress,
+    progress: Progress = quiet,
+    frozen: Sequence[int] = (),
 ) -> Optimum:
     """Maximise at one level of refinement; without one, over the markers' parameters alone."""
+    model, objective = likelihood.model, penalised(likelihood, level, progress)
+    if level is None:
+        frozen = range(model.n_marker_parameters, model.n_flat)
+    scale = np.delete(model.scale, frozen, axis=1)
+    scale[list(frozen)] = 0
+    point = Point(theta, likelihood.require_finite(objective(theta)), scale, model.reach)
+    return Optimum(*maximise(objective, point, tolerance), level)
+
+
+def penalised(likelihood: Likelihood, level: int | None, progress: Progress = quiet) -> Objective:
+    """Return the log-likelihood less any ridge penalty ``Σ ridge θ² / 2``."""
+    ridge = likelihood.model.ridge
 
     def objective(theta: Floats) -> Evaluation:
         evaluation = likelihood(theta, level)
         progress(evaluation)
-        return penalised(evaluation, theta, model.ridge)
+        return evaluation._replace(
+            value=evaluation.value - ridge @ theta**2 / 2,
+            gradient=evaluation.gradient - ridge * theta,
+            hessian=evaluation.hessian - np.diag(ridge),
+        )
 
-    model, scale = likelihood.model, likelihood.model.scale
-    if level is None:
-        scale = np.delete(scale, np.s_[model.n_marker_parameters : model.n_flat], axis=1)
-    point = Point(theta, likelihood.require_finite(objective(theta)), scale)
-    return Optimum(*maximise(objective, point, tolerance), level)
-
-
-def penalised(evaluation: Evaluation, theta: Floats, ridge: Floats) -> Evaluation:
-    """Subtract the ridge penalty ``Σ ridge θ² / 2``."""
-    return evaluation._replace(
-        value=evaluation.value - ridge @ theta**2 / 2,
-        gradient=evaluation.gradient - ridge * theta,
-        hessian=evaluation.hessian - np.diag(ridge),
-    )
+    return objective
 
 
 def _starting_values(likelihood: Likelihood, progress: Progress) -> Floats:
@@ -104,12 +120,12 @@ def _starting_values(likelihood: Likelihood, progress: Progress) -> Floats:
     if len(cohort) > _PILOT_FROM:
         pilot = Likelihood(model, cohort.take(np.arange(0, len(cohort), 8)), likelihood.n_jobs)
         theta = _starting_values(pilot, progress)
-        optimum = _climb(pilot, theta, 0 if model.hazards else None, 1.0, progress)
+        optimum = climb(pilot, theta, 0 if model.hazards else None, 1.0, progress)
         if optimum.is_maximum and model.effects.rank(optimum.point.summit) == len(model.effects):
             return optimum.point.summit
     if not model.hazards or not any(marker.family.is_normal for marker in model.markers):
         return model.start
-    optimum = _climb(likelihood, model.start, None, 1.0, progress)
+    optimum = climb(likelihood, model.start, None, 1.0, progress)
     return optimum.point.summit if optimum.is_maximum else model.start
 
 
@@ -119,5 +135,5 @@ def _difference(coarse: Point, fine: Point, n_flat: int) -> QuadratureError:
     return QuadratureError(
         float(np.max(np.abs(fine.summit - coarse.summit)[:n_flat] / se)),
         float(np.max(np.abs(coarse_se / se - 1))),
-        abs(fine.height - coarse.height),
+        float(abs(fine.height - coarse.height)),
     )

@@ -99,21 +99,20 @@ class Profile:
 
     def __call__(self, theta: Floats, evaluate: Pass) -> Evaluation:
         """Return the likelihood and its derivatives, maximised over the jumps."""
-        sizes = self.best.at(theta)
+        sizes, sensitivity = self.best.at(theta), self.best.sensitivity
         for _ in range(30):
             plain, terms = evaluate(with_jumps(self.model, theta, sizes))
-            if not (np.isfinite(plain.value) and np.isfinite(plain.hessian).all()):
+            if not plain.is_finite:
                 return plain
             system = _System(self.model, terms, sizes, self.counts)
-            solved = system.solve(np.column_stack([system.gradient, system.mixed]))
-            step, sensitivity = solved[:, 0], solved[:, 1:]
+            step, sensitivity, schur = system.solve(sensitivity)
             gain, logs = system.gradient @ step / 2, np.log(sizes + (sizes == 0))
             sizes = sizes * np.clip(1 + step, 0.1, 1e6)
             gradient = plain.gradient + system.mixed.T @ step
             # Far from the maximum, the jumps need be no better than the other parameters.
             if not abs(gain) > max(0.05, 0.02 * self._remaining(plain, gradient)):
                 break
-        hessian = plain.hessian + system.mixed.T @ sensitivity
+        hessian = plain.hessian + schur
         value = plain.value + self.counts @ logs + gain
         if value > self.best.value - 10:
             self.best = Jumps(theta, sizes, self.counts, sensitivity, value)
@@ -141,7 +140,7 @@ class _System:
         self.cov = sparse.block_diag([each.cov for each in terms], format="csr")
         slopes = np.vstack([each.slopes * each.weight[:, None] for each in terms])
         summed = self._gather(slopes)
-        self.expected, self.mixed = np.where(counts > 0, -summed[:, 0], 1), summed[:, 1:]
+        self.expected, self.mixed = np.where(counts > 0, -summed[:, 0], 1)[:, None], summed[:, 1:]
         self.gradient = counts + summed[:, 0]
 
     def _spread(self, changes: Floats) -> Any:
@@ -151,23 +150,34 @@ class _System:
     def _gather(self, by_row: Floats) -> Floats:
         return self.sizes * _untabulate(self.model, self.reads.T @ by_row)
 
-    def solve(self, targets: Floats) -> Floats:
-        """Solve with minus the Hessian, for each column, by preconditioned conjugate gradients."""
-        diagonal = self.expected[:, None]
-        solution, residual = np.zeros_like(targets), targets.copy()
-        direction = residual / np.abs(diagonal)
-        size = first = (residual * direction).sum(axis=0)
+    def _bend(self, changes: Floats) -> Floats:
+        """Multiply by minus the Hessian."""
+        return self.expected * changes - self._gather(self.cov @ self._spread(changes))
+
+    def solve(self, guess: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the Newton step, the sensitivity, and what profiling adds to the Hessian.
+
+        Each column takes conjugate-gradient steps of its own, from a ``guess`` of the sensitivity.
+        """
+        targets, inverse = np.column_stack([self.gradient, self.mixed]), 1 / np.abs(self.expected)
+        solution = np.column_stack([np.zeros(len(guess)), guess])
+        residual = targets - self._bend(solution)
+        direction = residual * inverse
+        size, enough = _dots(residual, direction), 1e-6 * _dots(targets, targets * inverse)
+        enough[0] *= 100
         for _ in range(200):
-            if not (size > 1e-7 * first).any():
+            if not (size > enough).any():
                 break
-            image = diagonal * direction - self._gather(self.cov @ self._spread(direction))
-            length = size / np.maximum((direction * image).sum(axis=0), 1e-6 * size + 1e-300)
+            image = self._bend(direction)
+            length = size / np.maximum(_dots(direction, image), 1e-6 * size + 1e-300)
             solution += length * direction
             residual -= length * image
-            scaled = residual / np.abs(diagonal)
-            size, previous = (residual * scaled).sum(axis=0), size
+            scaled = residual * inverse
+            size, previous = _dots(residual, scaled), size
             direction = scaled + size / (previous + 1e-300) * direction
-        return solution
+        # With the residual added, the last is exact to second order.
+        step, sensitivity = solution[:, 0], solution[:, 1:]
+        return step, sensitivity, sensitivity.T @ (self.mixed + residual[:, 1:])
 
     def scores(self, sensitivity: Floats, n_subjects: int) -> Floats:
         """Return what each subject's time at risk adds to its score, through the jumps."""
@@ -177,3 +187,7 @@ class _System:
             own = by_row[start : start + len(each.weight)] * each.slopes[:, :1]
             np.add.at(scores, each.subject, own * np.sign(each.weight)[:, None])
         return scores
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.einsum("jp,jp->p", left, right)

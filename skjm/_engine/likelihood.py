@@ -21,6 +21,7 @@ from skjm._model.transitions import Spells, spells
 from skjm._typing import Floats
 
 FINEST = len(NODES) - 1
+_SMALL = 1000  # subjects, up to which a chunk keeps the rows of every level
 _KEPT_SUBJECTS = 250_000  # beyond these, rows are built again for each pass instead of kept
 
 
@@ -47,7 +48,7 @@ class Chunk:
     def __init__(self, model: Model, cohort: Cohort, first: int) -> None:
         self.model, self.cohort, self.first = model, cohort, first
         self.measurements = Measurements(model, cohort)
-        self._kept: tuple[Quadrature, list[RowStack]] | None = None
+        self._kept: dict[int, tuple[Quadrature, list[RowStack]]] = {}
 
     @cached_property
     def _no_measurements(self) -> Measurements:
@@ -55,9 +56,11 @@ class Chunk:
 
     def stacks(self, quadrature: Quadrature) -> list[RowStack]:
         """Return the rows of the event records, then any from the origin until entry."""
-        if self._kept is not None and self._kept[0] is quadrature:
-            return self._kept[1]
-        self._kept = None
+        level = quadrature.level
+        if level in self._kept and self._kept[level][0] is quadrature:
+            return self._kept[level][1]
+        if len(self.cohort) > _SMALL:
+            self._kept.clear()
         model, cohort, outcome = self.model, self.cohort, self.cohort.events
         origin, n = model.start_of_risk(cohort), len(cohort)
         records = [[(h, spells(h.transition, outcome, origin)) for h in model.hazards]]
@@ -66,13 +69,12 @@ class Chunk:
             records.append([(h, waiting) for h in model.hazards if h.transition.after is None])
         power = dict(zip(model.hazards, quadrature.powers, strict=True))
         events, *entry = (
-            [h.rows(cohort, s, origin, power[h], quadrature.level) for h, s in record]
-            for record in records
+            [h.rows(cohort, s, origin, power[h], level) for h, s in record] for record in records
         )
         stacks = [self.measurements.stack(events, self.measurements.weight_scores)]
         stacks += [self._no_measurements.stack(groups) for groups in entry]
         if self.first < _KEPT_SUBJECTS:
-            self._kept = quadrature, stacks
+            self._kept[level] = quadrature, stacks
         return stacks
 
     def blocks(self, theta: Floats, quadrature: Quadrature | None) -> list[Block]:
@@ -114,17 +116,26 @@ class Likelihood:
             lambda j: Chunk(model, parts[j], firsts[j]), range(len(parts)), n_jobs
         )
         self.profile = Profile(model, cohort) if model.has_jumps else None
-        self._quadrature: Quadrature | None = None
+        self._quadratures: dict[int, Quadrature] = {}
 
     def quadrature(self, theta: Floats, level: int) -> Quadrature:
         """Return the rules last used, unless the level or a baseline's shape has moved on.
 
         Nodes made for another shape can miss most of a steep hazard, and a fit would exploit that.
         """
-        old, new = self._quadrature, quadrature_for(self.model, theta, level, len(self.cohort))
-        if old is None or old.level != level or (abs(np.log(new.powers / old.powers)) > 0.3).any():
-            self._quadrature = old = new
-        return old
+        new = quadrature_for(self.model, theta, level, len(self.cohort))
+        old = self._quadratures.setdefault(level, new)
+        if (abs(np.log(new.powers / old.powers)) > 0.3).any():
+            self._quadratures[level] = new
+        return self._quadratures[level]
+
+    def remeasured(self, cohort: Cohort) -> Likelihood:
+        """Return the likelihood of other Gaussian values of the same subjects, sharing the rows."""
+        other = Likelihood(self.model, cohort, self.n_jobs)
+        other._quadratures = self._quadratures
+        for theirs, ours in zip(other.chunks, self.chunks, strict=True):
+            theirs._kept = ours._kept
+        return other
 
     def __call__(
         self, theta: Floats, level: int | None = None, *, scores: bool = False
@@ -168,12 +179,12 @@ class Likelihood:
         )
         return evaluation
 
-    def log_entry_probability(self, theta: Floats) -> Floats:
+    def log_entry_probability(self, theta: Floats, level: int | None) -> Floats:
         """Return each subject's log probability of being event-free from the origin to entry."""
-        if self.model.origin in (None, np.inf) or self._quadrature is None:
+        if self.model.origin in (None, np.inf) or level is None:
             return np.zeros(len(self.cohort))
         theta = self.complete(theta)
-        entry = ((c, c.blocks(theta, self._quadrature)[1:]) for c in self.chunks)
+        entry = ((c, c.blocks(theta, self.quadrature(theta, level))[1:]) for c in self.chunks)
         return np.concatenate([b[0].by_subject if b else np.zeros(len(c.cohort)) for c, b in entry])
 
     def exact(self, theta: Floats) -> Floats:

@@ -10,7 +10,8 @@ import numpy as np
 from skjm._data.cohort import Cohort
 from skjm._data.ragged import group_offsets
 from skjm._kernels.families import LOGISTIC_WEIGHT
-from skjm._kernels.gaussian import condition, cross_products
+from skjm._kernels.gaussian import condition
+from skjm._kernels.sums import cross_products
 from skjm._model.markers import Observations
 from skjm._model.model import Model
 from skjm._model.rows import RowGroup, RowStack

@@ -14,17 +14,20 @@ Objective = Callable[[Floats], Evaluation]
 
 _MOST_STEPS = 200
 _PATIENCE = 8  # steps without progress
-_SETTLED = 0.05  # the longest standardised step at which a fit may stop
+_SETTLED = 0.1  # the longest standardised step at which a fit may stop
 
 
 class Point:
     """The quadratic model of the objective around some parameters.
 
-    Steps are standardised: a step ``s`` changes the parameters by ``scale @ s``.
+    Steps are standardised: a step ``s`` changes the parameters by ``scale @ s``. A parameter's
+    ``reach`` is how far one unit of it moves the predictor of the group that it singles out.
     """
 
-    def __init__(self, theta: Floats, evaluation: Evaluation, scale: Floats) -> None:
-        self.theta, self.evaluation, self.scale = theta, evaluation, scale
+    def __init__(
+        self, theta: Floats, evaluation: Evaluation, scale: Floats, reach: Floats | float = 0.0
+    ) -> None:
+        self.theta, self.evaluation, self.scale, self.reach = theta, evaluation, scale, reach
         self.gradient = evaluation.gradient @ scale
         self.curvature, self.axes = np.linalg.eigh(-scale.T @ evaluation.hessian @ scale)
         self.slope = self.gradient @ self.axes
@@ -44,7 +47,11 @@ class Point:
 
     @property
     def is_settled(self) -> bool:
-        return bool(np.linalg.norm(self.newton) < _SETTLED)
+        return bool(np.linalg.norm(self.newton) < _SETTLED) and not self._drifting.any()
+
+    @property
+    def _drifting(self) -> Bools:
+        return np.abs(self.scale @ self.newton) * self.reach > 0.4
 
     @property
     def is_running_away(self) -> bool:
@@ -76,9 +83,9 @@ class Point:
     def undetermined(self) -> Bools:
         """Which parameters lie along a flat direction, or are still on the move."""
         directions = self.axes[:, self.curvature <= max(self.negligible, 1e-5)]
-        if not self.is_settled:
+        if np.linalg.norm(self.newton) >= _SETTLED:
             directions = np.column_stack([directions, self.newton / np.linalg.norm(self.newton)])
-        return np.linalg.norm(self.scale @ directions, axis=1) / self.units > 0.1
+        return (np.linalg.norm(self.scale @ directions, axis=1) / self.units > 0.1) | self._drifting
 
     @property
     def units(self) -> Floats:
@@ -122,7 +129,7 @@ def maximise(objective: Objective, point: Point, tolerance: float) -> tuple[Poin
         elif gain > 0.6 * promised:
             radius = max(radius, 2 * length)
         if gain > 0:
-            point = Point(theta, trial, point.scale)
+            point = Point(theta, trial, point.scale, point.reach)
         distance = point.decrement if point.is_concave else np.inf
         if point.evaluation.value > highest + 5e-3 or distance < 0.7 * nearest:
             highest, nearest, idle = max(highest, point.evaluation.value), distance, 0
@@ -133,7 +140,7 @@ def maximise(objective: Objective, point: Point, tolerance: float) -> tuple[Poin
 
 def _gain(point: Point, trial: Evaluation, step: Floats, promised: float) -> float:
     """Return how much a step raised the objective."""
-    if not (np.isfinite(trial.value) and np.isfinite(trial.hessian).all()):
+    if not trial.is_finite:
         return -np.inf
     gain, gradient = trial.value - point.evaluation.value, trial.gradient @ point.scale
     # The nodes move with the parameters, so near the top the value is noisier than the gradient.

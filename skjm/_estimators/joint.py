@@ -15,13 +15,15 @@ from skjm._data.messages import count, require_known
 from skjm._engine.findings import Finding, judge, unlikely_entry, weak_links
 from skjm._engine.fit import Optimum, fit
 from skjm._engine.inference import STANDARD_ERRORS, sandwich, wald_table
+from skjm._engine.intervals import profile_intervals
 from skjm._engine.likelihood import Likelihood
 from skjm._engine.threads import serial_blas
 from skjm._estimators.missingness import SUBJECT_SPECIFIC, Missingness, assume
 from skjm._estimators.risk import RiskPredictor
+from skjm._model.formula import parse_terms, variables
 from skjm._model.hazard import HazardOptions
 from skjm._model.late_visits import drop_late_visits
-from skjm._model.links import shares_effects
+from skjm._model.links import parse_link, shares_effects
 from skjm._model.markers import parse_markers
 from skjm._model.model import Model
 from skjm._model.transitions import Transition, check_follow_up, expand_structure, tie_notes
@@ -189,7 +191,7 @@ class JointModelEstimator(RiskPredictor):
         findings += [
             Finding("data", note) for note in notes + tie_notes(transitions, cohort.events)
         ]
-        self.quadrature_error_ = optimum.error
+        self.quadrature_error_, self._level = optimum.error, optimum.level
         self._record_input(X)
         self._record_follow_up(model, cohort)
         self._record_fit(likelihood, optimum, covariance, findings, unreliable)
@@ -219,6 +221,23 @@ class JointModelEstimator(RiskPredictor):
         model = Model(cohort, markers, self.random_covariance, hazards, self.origin, self.penalty)
         model.event_named(self.event)
         return model
+
+    def _variables(self, cohort: Cohort) -> list[str]:
+        """Return the columns that the model reads, other than the markers themselves."""
+        labels = [
+            each.label for each in expand_structure(self.structure, cohort.events, cohort.ids)
+        ]
+        strata = [name for name in _by_transition("strata", self.strata, labels) if name]
+        terms = [
+            term
+            for link in _by_transition("link", self.link, labels)
+            for _, term in parse_link(link)
+        ]
+        for hazard in _by_transition("hazard", self.hazard, labels):
+            terms += parse_terms(hazard, "hazard", list(cohort.subjects.columns))
+        for marker in parse_markers(self.marker, self.random):
+            terms += [*marker.fixed, *marker.random_terms(cohort.time)]
+        return [*variables(terms, cohort), *strata]
 
     def _parameter_covariance(self, likelihood: Likelihood, optimum: Optimum) -> Floats:
         if self.standard_errors == "information":
@@ -257,6 +276,52 @@ class JointModelEstimator(RiskPredictor):
         table = wald_table(log_ratios, se, None, level, index).drop(columns="se")
         with np.errstate(over="ignore"):
             return table.assign(**np.exp(table[["estimate", "lower", "upper"]]))
+
+    def profile_intervals(
+        self,
+        X: pd.DataFrame,
+        y: Any,
+        terms: Any = None,
+        *,
+        level: float = 0.95,
+        sample_weight: Any = None,
+    ) -> pd.DataFrame:
+        """Return profile-likelihood intervals, which suit small samples better than Wald's.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            The training data.
+        terms : list, optional
+            Coefficients, as for :meth:`contrast`. By default, every hazard's covariates and links.
+        level : float, default=0.95
+
+        Returns
+        -------
+        DataFrame
+            Indexed by (submodel, term), with ``estimate``, ``lower`` and ``upper``. A bound is
+            infinite if the likelihood does not fall far enough within 30 standard errors.
+        """
+        check_is_fitted(self)
+        if not self.converged_ or self.standard_errors != "information":
+            raise ValueError("Profiling needs a converged fit with standard_errors='information'.")
+        model = self._model
+        columns = [
+            j for h in model.hazards for j in range(h.covariate_columns.start, h.columns.stop)
+        ]
+        if terms is not None:
+            columns = [
+                self._estimates.position(t) for t in (terms if isinstance(terms, list) else [terms])
+            ]
+        with serial_blas():
+            likelihood = Likelihood(model, self._check(X, y, sample_weight), self.n_jobs)
+            ends = profile_intervals(
+                likelihood, self._theta, self._level, self.log_likelihood_, columns, level
+            )
+        table = pd.DataFrame(ends, model.labels[columns], ["lower", "upper"])
+        return table.assign(estimate=self._estimates.values[columns])[
+            ["estimate", "lower", "upper"]
+        ]
 
     def _missingness(self) -> Missingness:
         links = self.link.values() if isinstance(self.link, Mapping) else [self.link]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -17,7 +16,7 @@ from skjm._data.messages import count
 from skjm._data.visits import VisitsArray
 from skjm._engine import trajectories
 from skjm._engine.findings import Finding
-from skjm._engine.fit import Optimum, Progress
+from skjm._engine.fit import Optimum, Progress, quiet
 from skjm._engine.inference import Estimates, check_level, wald_table
 from skjm._engine.jumps import with_jumps
 from skjm._engine.likelihood import Likelihood
@@ -46,7 +45,7 @@ class RandomEffectsEstimator(RegressionEstimator):
     @contextmanager
     def _progress(self) -> Iterator[Progress]:
         if not self.verbose:
-            yield lambda _: None
+            yield quiet
             return
         with tqdm(desc="Fitting", unit=" passes") as bar:
 
@@ -292,18 +291,19 @@ class RandomEffectsEstimator(RegressionEstimator):
         return f"{self.log_likelihood_:,.2f}; AIC {self.aic_:,.1f}; BIC {self.bic_:,.1f}"
 
 
-def _digest(likelihood: Likelihood) -> str:
+def _digest(likelihood: Likelihood) -> int:
     """Return a fingerprint of the markers' values, which does not depend on their order."""
-    keys = [
-        pd.util.hash_array(
-            each.values
-            + np.pi * chunk.cohort.visits.times[each.visit]
-            + np.e * chunk.cohort.weights[each.subject]
-        ).sum()
-        for chunk in likelihood.chunks
-        for each in chunk.measurements.values
-    ]
-    return hashlib.sha256(np.array(keys, np.uint64).sum().tobytes()).hexdigest()
+    total = 0
+    for chunk in likelihood.chunks:
+        for each in chunk.measurements.values:
+            times, weights = (
+                chunk.cohort.visits.times[each.visit],
+                chunk.cohort.weights[each.subject],
+            )
+            total += int(
+                pd.util.hash_array(each.values + np.pi * times + np.sqrt(2) * weights).sum()
+            )
+    return total % 2**64
 
 
 def read_times(times: Any, cohort: Cohort) -> Floats:

@@ -15,6 +15,7 @@ from scipy.special import comb, roots_legendre
 
 from skjm._data.cohort import Cohort
 from skjm._data.ragged import ranges, search_within
+from skjm._kernels.sums import running_sums, running_sums_transposed
 from skjm._model.rows import Tabulated
 from skjm._model.strata import Baseline
 from skjm._model.time_rule import Breaks, Pieces
@@ -54,17 +55,11 @@ class CoxBaseline(Baseline):
 
     def tabulate(self, jumps: Floats) -> Floats:
         """Return the table of each column of jumps."""
-        table = np.zeros((self.n_nodes, len(jumps) + 1, jumps.shape[1]))
-        np.cumsum(self._powers() * jumps, axis=1, out=table[:, 1:])
-        return table.reshape(self.table_size, -1)
+        return running_sums(jumps, self.times / self.span, self.n_nodes)
 
     def untabulate(self, table: Floats) -> Floats:
         """Apply the transpose of `tabulate`."""
-        later = np.cumsum(table.reshape(self.n_nodes, -1, table.shape[1])[:, :0:-1], axis=1)
-        return (self._powers() * later[:, ::-1]).sum(axis=0)
-
-    def _powers(self) -> Floats:
-        return np.vander(self.times / self.span, self.n_nodes, increasing=True).T[:, :, None]
+        return running_sums_transposed(table, self.times / self.span, self.n_nodes)
 
     def position(self, cohort: Cohort, subject: Ints, clock: Floats) -> Ints:
         """Count the jumps up to and including some times, those of earlier strata too."""

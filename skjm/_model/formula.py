@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,11 @@ def parse(text: str, what: str, available: Sequence[str] = ()) -> Any:
     """Parse a formula; ``.`` stands for the ``available`` columns."""
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a formula in a string, not {text!r}.")
+    return _parse(text, what, tuple(available) if "." in text else ())
+
+
+@lru_cache(256)
+def _parse(text: str, what: str, available: tuple[str, ...]) -> Any:
     outside_calls, replaced = _QUOTED.sub("x", text), 1
     while replaced:
         outside_calls, replaced = _CALL.subn("x", outside_calls)
@@ -104,6 +110,7 @@ class Design:
             name for name in self.variables if cohort.is_visit_level(name) and name != cohort.time
         ]
         self.spec = SimpleFormula(terms)
+        self.terms = list(self.spec)
         self.names: list[str] = []
         self.levels: dict[str, list[Any]] = {}
 
@@ -123,13 +130,23 @@ class Design:
                     f"Column {name!r} has {len(levels):,} levels; a formula takes at most 200. "
                     "Is it an identifier or a date? Group its levels or leave it out."
                 )
-        learned = self._materialise(places, na_action="ignore", output="numpy")
+        sample = places.take([0]) if self._is_plain else places
+        learned = self._materialise(sample, na_action="ignore", output="numpy")
         self.spec = learned.model_spec
         self.names = list(self.spec.column_names)
-        matrix = self._finite(learned, places)
+        if self._is_plain:
+            return self, self(places)
+        matrix = self._finite(learned.__wrapped__, places)
         if any(f.eval_method is Factor.EvalMethod.PYTHON for t in terms for f in t.factors):
             self._require_row_wise(matrix, places)
         return self, matrix
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether every column is a product of numeric columns, as most are."""
+        factors = [factor for term in self.terms if term != INTERCEPT for factor in term.factors]
+        lookups = all(factor.eval_method is Factor.EvalMethod.LOOKUP for factor in factors)
+        return lookups and self.levels.keys().isdisjoint(self.variables)
 
     @property
     def stateless(self) -> bool:
@@ -138,12 +155,19 @@ class Design:
 
     def __call__(self, places: Places) -> Floats:
         """Return the design matrix at some places."""
-        if not self.variables or not len(places):
-            return np.ones((len(places), len(self.names)))
+        if not len(places):
+            return np.empty((0, len(self.names)))
+        if self._is_plain:  # formulaic would take longer than the rest of a prediction
+            columns = {name: self._read(name, places) for name in self.variables}
+            matrix = np.empty((len(places), len(self.names)))
+            for j, term in enumerate(self.terms):
+                names = [f.expr for f in term.factors if f.eval_method is Factor.EvalMethod.LOOKUP]
+                matrix[:, j] = reduce(np.multiply, [columns[name] for name in names] or [1.0])
+            return self._finite(matrix, places)
         if not (self.uses_time or self.visit_level) and len(places) > 2 * len(places.cohort):
             _, first, inverse = np.unique(places.subject, return_index=True, return_inverse=True)
             return self(places.take(first))[inverse]
-        return self._finite(self._materialise(places), places)
+        return self._finite(self._materialise(places).__wrapped__, places)
 
     def subset(self, terms: Sequence[Term], cohort: Cohort) -> Design:
         """Return the design of some of the terms, coded as they are here."""
@@ -180,7 +204,7 @@ class Design:
         return known
 
     def _finite(self, result: Any, places: Places) -> Floats:
-        matrix = np.ascontiguousarray(result.__wrapped__, np.float64)
+        matrix = np.ascontiguousarray(result, np.float64)
         if not np.isfinite(matrix).all():
             faulty = ~np.isfinite(matrix)
             column = faulty.any(axis=0).argmax()

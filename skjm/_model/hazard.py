@@ -13,7 +13,7 @@ from skjm._kernels.families import EXPONENTIAL
 from skjm._model.cox import CoxBaseline
 from skjm._model.effects import RandomEffects
 from skjm._model.formula import INTERCEPT, Design, column_term, parse_terms
-from skjm._model.layout import Layout, dependent_columns, triangle, whitener
+from skjm._model.layout import Layout, dependent_columns, group_reach, triangle, whitener
 from skjm._model.links import changes, specify_links
 from skjm._model.markers import MarkerModel
 from skjm._model.rows import Pooled, RowGroup, Trend
@@ -59,7 +59,8 @@ class Hazard:
         terms = [term for term in terms if term != INTERCEPT]
         if options.strata is not None and column_term(options.strata) in terms:
             raise ValueError(f"{options.strata!r} cannot be both in hazard= and the strata.")
-        self.covariates = Design.learn([INTERCEPT, *terms], exits)[0].subset(terms, cohort)
+        design, matrix = Design.learn([INTERCEPT, *terms], exits)
+        self.covariates, self._reach = design.subset(terms, cohort), group_reach(matrix[:, 1:])
         self.links = specify_links(options.link, markers, effects, exits)
         self.coefficients = [each for link in self.links for each in link.coefficients]
         self.pools = not (self.covariates.uses_time or any(k.varies_smoothly for k in self.links))
@@ -92,7 +93,9 @@ class Hazard:
             # No intercept absorbs the terms' means, so they are subtracted.
             self.centre = np.linalg.solve(upper[:n_base, :n_base], upper[:n_base, n_base:]).mean(0)
             names, start, scale, n_base = names[n_base:], start[n_base:], scale[n_base:, n_base:], 0
-        self.columns = layout.add(self.name, names, start, scale)
+        self.columns = layout.add(
+            self.name, names, start, scale, reach=np.pad(self._reach, (n_base, len(links)))
+        )
         first = self.columns.start + n_base
         self.baseline_columns = slice(self.columns.start, first)
         self.covariate_columns = slice(first, first + n_covariates)

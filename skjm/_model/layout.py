@@ -16,6 +16,7 @@ class Layout:
     def __init__(self) -> None:
         self.labels: list[tuple[str, str]] = []
         self.is_coefficient: list[bool] = []
+        self.reach: list[float] = []
         self._start: list[float] = []
         self._scales: list[Floats] = []
 
@@ -30,11 +31,13 @@ class Layout:
         scale: Floats,
         *,
         coefficient: bool = True,
+        reach: Floats | None = None,
     ) -> slice:
         """Append parameters. Each column of ``scale`` is a step of about one natural unit."""
         first = len(self)
         self.labels += [(submodel, term) for term in terms]
         self.is_coefficient += [coefficient] * len(terms)
+        self.reach += list(np.zeros(len(terms)) if reach is None else reach)
         self._start += list(start)
         self._scales.append(scale)
         if len(self) > MOST_PARAMETERS:
@@ -52,6 +55,16 @@ class Layout:
     def scale(self) -> Floats:
         """The matrix that takes the optimiser's standardised steps to parameters."""
         return np.asarray(block_diag(*self._scales))
+
+
+def group_reach(matrix: Floats) -> Floats:
+    """Return the size of each column that singles out a group of rows, and 0 for the others.
+
+    A small group without events sends its coefficient to infinity in steps that are small on
+    average, but large for the group.
+    """
+    size, absent = np.abs(matrix).max(axis=0), matrix == 0
+    return size * ((absent.mean(axis=0) > 0.9) | (absent | (matrix == size)).all(axis=0))
 
 
 def triangle(matrix: Floats) -> Floats:

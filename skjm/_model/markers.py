@@ -17,7 +17,7 @@ from skjm._data.columns import as_column
 from skjm._data.messages import count
 from skjm._model.families import as_family
 from skjm._model.formula import INTERCEPT, Design, column_term, parse, parse_terms, variables
-from skjm._model.layout import Layout, triangle, whitener
+from skjm._model.layout import Layout, group_reach, triangle, whitener
 from skjm._model.marker_rows import RowMaker
 from skjm._typing import Bools, Floats, Ints
 
@@ -98,6 +98,14 @@ class ParsedMarker:
     def is_measurement(self, term: Term) -> bool:
         return any(set(other.factors) <= set(term.factors) for other in self.measurement)
 
+    def random_terms(self, time: str) -> list[Term]:
+        if self.random == "auto":
+            return [INTERCEPT, column_term(time)]
+        terms = parse_terms(self.random, "random")
+        if any(self.is_measurement(term) for term in terms):
+            raise ValueError(f"A measurement term of {self.name!r} cannot be a random effect.")
+        return terms
+
     def response_in(self, cohort: Cohort) -> list[Term]:
         """Return the left side, or the column of that name if values are stored transformed."""
         return [column_term(self.name)] if cohort.is_visit_level(self.name) else self.response
@@ -141,7 +149,7 @@ class MarkerModel:
             if len(self.response.names) != 1:
                 raise ValueError(f"The left side {self.name!r} must be one column of numbers.")
         self.fixed, fixed = Design.learn(parsed.fixed, places)
-        self.random, random = Design.learn(self._random_terms(cohort), places)
+        self.random, random = Design.learn(parsed.random_terms(cohort.time), places)
         personal = [term for term in parsed.fixed if not parsed.is_measurement(term)]
         self.personal = self.fixed.subset(personal, cohort)
         self.random_triangle = triangle(random)
@@ -163,7 +171,10 @@ class MarkerModel:
             )
         self.spread = self.spread if self.family.is_normal else 1.0
         start = scale @ upper[:size, size]
-        self.columns = layout.add(self.name, self.fixed.names, start, self.spread * scale)
+        reach = None if self.family.is_normal else group_reach(fixed)
+        self.columns = layout.add(
+            self.name, self.fixed.names, start, self.spread * scale, reach=reach
+        )
         self.personal_columns = self.columns.start + np.array(
             [self.fixed.names.index(name) for name in self.personal.names], int
         )
@@ -178,14 +189,6 @@ class MarkerModel:
         )
         self.log_sd = self.own.start  # of a normal family
         self.coordinates: list[int] = []  # of its rows, one for each random effect
-
-    def _random_terms(self, cohort: Cohort) -> list[Term]:
-        if self.parsed.random == "auto":
-            return [INTERCEPT, column_term(cohort.time)]
-        terms = parse_terms(self.parsed.random, "random")
-        if any(self.parsed.is_measurement(term) for term in terms):
-            raise ValueError(f"A measurement term of {self.name!r} cannot be a random effect.")
-        return terms
 
     @property
     def visit_level(self) -> list[str]:

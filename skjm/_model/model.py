@@ -69,7 +69,7 @@ class Model:
         self.effects.place(layout)
         self.labels = pd.MultiIndex.from_tuples(layout.labels, names=["submodel", "term"])
         self.is_coefficient = np.array(layout.is_coefficient)
-        self.start, self.scale = layout.start, layout.scale
+        self.start, self.scale, self.reach = layout.start, layout.scale, np.array(layout.reach)
 
         self._check_frailty()
         self._place_loadings(coordinates)

@@ -8,10 +8,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from skjm._data.ragged import group_offsets, to_offsets
 from skjm._kernels.nodes import Rows
+from skjm._kernels.sums import cross_products
 from skjm._typing import Floats, Ints
 
 
@@ -80,10 +80,13 @@ class RowGroup:
                 gradient[:, coefficient] = trend
                 gradient[:, _as_slice(columns)] += theta[coefficient] * design
         if self.pooled is not None:
-            _, totals = self._pool(theta)
-            predictor += np.log(totals[:, 0])
+            offsets, _, basis, own = self.pooled
+            mass, total = self._pool(theta)
+            predictor += np.log(total)
             if gradient is not None:
-                gradient[:, self.pooled.columns] = totals[:, 1:] / totals[:, :1]
+                gradient[:, own] = (
+                    cross_products(offsets, mass[:, None], basis)[:, 0] / total[:, None]
+                )
         if self.centre is not None:
             own, centre = self.centre
             predictor -= centre @ theta[own]
@@ -99,18 +102,17 @@ class RowGroup:
             out[columns, coefficient] += mixed
         if self.pooled is not None:
             offsets, _, basis, own = self.pooled
-            mass, totals = self._pool(theta)
-            mass *= np.repeat(residual / totals[:, 0], np.diff(offsets))
+            mass, total = self._pool(theta)
+            mass *= np.repeat(residual / total, np.diff(offsets))
             mean = gradient[:, own]
             out[own, own] += (basis.T * mass) @ basis - (mean.T * residual) @ mean
 
     def _pool(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Return each node's baseline mass, and each row's sum of it times (1, basis)."""
+        """Return each node's baseline mass, and each row's sum of it."""
         assert self.pooled is not None
         offsets, weight, basis, columns = self.pooled
         mass = weight * np.exp(basis @ theta[columns])
-        summed = csr_array((mass, np.arange(len(mass)), offsets), shape=(len(self), len(mass)))
-        return mass, np.column_stack([np.add.reduceat(mass, offsets[:-1]), summed @ basis])
+        return mass, np.add.reduceat(mass, offsets[:-1])
 
 
 def _as_slice(columns: Ints) -> Any:

@@ -21,6 +21,12 @@ fit_cohort <- function(visits, subjects) {
   jointModel(marker, event, timeVar = "t")
 }
 
+fit_feature <- function(visits, subjects) {
+  marker <- lme(feature ~ year + x, random = ~ year | id, data = visits)
+  event <- coxph(Surv(years, death) ~ x, data = subjects, x = TRUE)
+  jointModel(marker, event, timeVar = "year")
+}
+
 fit_case <- function(fit) {
   function(visits, subjects) {
     run <- timed(function() summary(fit(visits, subjects)))
@@ -49,6 +55,7 @@ predict_case <- function(intervals) {
 run_case("JM", list(
   pbc_value = fit_case(fit_pbc),
   cohort_composite_value = fit_case(fit_cohort),
+  screen = fit_case(fit_feature),
   pbc_predict = predict_case(intervals = FALSE),
   pbc_predict_intervals = predict_case(intervals = TRUE)
 ))
