@@ -18,6 +18,7 @@ from skjm._engine.measurements import Conditioned, Measurements
 from skjm._kernels.gaussian import add_normal_part
 from skjm._kernels.hermite import Rule
 from skjm._kernels.moments import Moments, Score, integrate
+from skjm._kernels.scratch import buffer
 from skjm._model.model import Model
 from skjm._model.rows import RowStack
 from skjm._typing import Floats, Ints
@@ -34,7 +35,9 @@ class Evaluation(NamedTuple):
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.value) and np.isfinite(self.hessian).all())
+        return bool(
+            np.isfinite(self.value + self.gradient.sum()) and (np.abs(self.hessian) < 1e100).all()
+        )
 
 
 class WeightTerms(NamedTuple):
@@ -84,7 +87,7 @@ class Block:
             rows, loadings = stack.at(theta, score.row_loading), self.link_matrix @ given.factor
             self.row_weight = rows.weight
             self.by_subject += integrate(
-                rows, loadings, given.mean, given.root, rule, score, moments
+                rows, loadings, given.mean, given.root, rule, score, moments, buffer()
             )
         self.pair_mean = add_normal_part(
             moments.second,

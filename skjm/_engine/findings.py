@@ -40,7 +40,9 @@ def judge(model: Model, optimum: Optimum, n_subjects: int) -> tuple[list[Finding
             )
         )
     unreliable[effects.columns] = unreliable[effects.columns].any()
-    if not optimum.is_maximum and not (point.is_concave and point.decrement < 1e-3):
+    if not optimum.is_maximum and not (
+        point.is_concave and point.decrement < 1e-3 and unreliable.any()
+    ):
         worst = model.labels[np.argmax(np.abs(point.scale @ point.newton) / point.units)]
         message = (
             f"The fit did not converge; {worst[1]!r} of {worst[0]!r} was still moving most. Try "

@@ -59,7 +59,7 @@ def fit(likelihood: Likelihood, start: Any, progress: Progress = quiet) -> Optim
         # The likelihood often has a maximum for each relative sign of a frailty's loadings.
         flipped = optimum.point.summit.copy()
         flipped[column] *= -1
-        other = climb(likelihood, flipped, 0, tolerance, progress)
+        other = climb(likelihood, flipped, 0, tolerance, progress, fallback=optimum)
         optimum = max(optimum, other, key=lambda each: (each.is_maximum, each.point.height))
     return refine(likelihood, optimum, progress)
 
@@ -69,7 +69,7 @@ def refine(likelihood: Likelihood, optimum: Optimum, progress: Progress = quiet)
     model = likelihood.model
     for level in range(1, FINEST + 1):
         coarse, theta = optimum, optimum.point.summit
-        optimum = climb(likelihood, theta, level, 2e-3, progress)
+        optimum = climb(likelihood, theta, level, 2e-3, progress, fallback=coarse)
         optimum = optimum._replace(error=_difference(coarse.point, optimum.point, model.n_flat))
         if optimum.is_maximum and optimum.error.is_small(len(likelihood.cohort)):
             break
@@ -87,14 +87,23 @@ def climb(
     tolerance: float,
     progress: Progress = quiet,
     frozen: Sequence[int] = (),
+    fallback: Optimum | None = None,
 ) -> Optimum:
-    """Maximise at one level of refinement; without one, over the markers' parameters alone."""
+    """Maximise at one level of refinement; without one, over the markers' parameters alone.
+
+    If the start is not finite, a ``fallback`` is returned as a failure.
+    """
     model, objective = likelihood.model, penalised(likelihood, level, progress)
     if level is None:
         frozen = range(model.n_marker_parameters, model.n_flat)
     scale = np.delete(model.scale, frozen, axis=1)
     scale[list(frozen)] = 0
-    point = Point(theta, likelihood.require_finite(objective(theta)), scale, model.reach)
+    evaluation = objective(theta)
+    if not evaluation.is_finite and fallback is not None:
+        return fallback._replace(is_maximum=False)
+    if not likelihood.require_finite(evaluation).is_finite:
+        raise ValueError("The likelihood's derivatives overflow at the starting values.")
+    point = Point(theta, evaluation, scale, model.reach)
     return Optimum(*maximise(objective, point, tolerance), level)
 
 

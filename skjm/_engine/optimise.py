@@ -32,7 +32,7 @@ class Point:
         self.curvature, self.axes = np.linalg.eigh(-scale.T @ evaluation.hessian @ scale)
         self.slope = self.gradient @ self.axes
         # Directions that are flat to rounding, such as rotations of a singular covariance's root.
-        self.negligible = 1e-10 * max(self.curvature[-1], 1e-3)
+        self.negligible = 1e-10 * max(np.abs(self.curvature).max(), 1e-3)
         self._inverse = 1 / np.maximum(np.abs(self.curvature), self.negligible)
         self.newton = self.axes @ (self.slope * self._inverse)
         self.decrement = self.distance(self.gradient)

@@ -10,6 +10,7 @@ from skjm._data.cohort import Cohort
 from skjm._engine.measurements import Measurements
 from skjm._kernels.forecast import Expectations, Future, expect
 from skjm._kernels.hermite import MOST_NODES, Rule, hermite_rule
+from skjm._kernels.scratch import buffer
 from skjm._model.model import Model
 from skjm._model.rows import RowGroup
 from skjm._model.transitions import spells
@@ -63,5 +64,15 @@ class Posterior:
         with np.errstate(over="ignore", divide="ignore"):
             rows, loadings = self.stack.at(theta), self.model.link_matrix(theta) @ given.factor
         uniform = np.zeros(n) if uniform is None else uniform
-        expect(rows, loadings, given.mean, given.root, rule or self.rule, future, uniform, out)
+        expect(
+            rows,
+            loadings,
+            given.mean,
+            given.root,
+            rule or self.rule,
+            future,
+            uniform,
+            out,
+            buffer(),
+        )
         return out

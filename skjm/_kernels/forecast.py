@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from skjm._kernels.families import exp
 from skjm._kernels.hermite import Rule
 from skjm._kernels.jit import helper, kernel
 from skjm._kernels.nodes import Nodes, Rows, place_nodes
+from skjm._kernels.scratch import borrow, empty, release, zeros
 from skjm._typing import Floats, Ints
 
 
@@ -49,12 +48,17 @@ def expect(
     future: Future,
     uniform: Floats,
     out: Expectations,
+    memory: Floats,
 ) -> None:
     """Fill in each subject's expectations, given the rows seen."""
+    rows, loadings, mean, root, rule, future, out, memory = borrow(
+        (rows, loadings, mean, root, rule, future, out, memory)
+    )
     q = mean.shape[1]
     for i in range(len(mean)):
+        release(memory)
         own = rows.order[rows.offsets[i] : rows.offsets[i + 1]]
-        nodes = place_nodes(rows, own, loadings, mean[i], root[i], rule)
+        nodes = place_nodes(memory, rows, own, loadings, mean[i], root[i], rule)
         probability, effects = nodes.probability, nodes.effects
         picked, left = 0, uniform[i] - probability[0]
         while left > 0 and picked < len(probability) - 1:
@@ -71,7 +75,7 @@ def expect(
         for k in range(len(own)):
             out.row_mean[own[k]] = _average(probability, nodes.first, k)
         if future.n_cells:
-            _propagate(rows.n_seen, own, i, nodes, future, out)
+            _propagate(memory, rows.n_seen, own, i, nodes, future, out)
 
 
 @helper
@@ -84,7 +88,7 @@ def _average(probability: Floats, values: Floats, k: int) -> float:
 
 @helper
 def _propagate(
-    n_seen: int, own: Ints, i: int, nodes: Nodes, future: Future, out: Expectations
+    memory: Floats, n_seen: int, own: Ints, i: int, nodes: Nodes, future: Future, out: Expectations
 ) -> None:
     """Move probability along the edges, cell by cell, at every node.
 
@@ -92,7 +96,7 @@ def _propagate(
     staying, of second order otherwise, and conserves probability however large the hazards are.
     """
     size, n_cells, n_edges = len(nodes.probability), future.n_cells, len(future.source)
-    hazards = np.zeros((len(future.clock) * n_cells, size))
+    hazards = zeros(memory, (len(future.clock) * n_cells, size))
     for k in range(len(own)):
         if own[k] >= n_seen:
             cell = future.cell[own[k] - n_seen]
@@ -100,8 +104,15 @@ def _propagate(
                 hazards[cell, n] += nodes.first[k, n]
     # Once the reset clock runs, mass is kept apart by the cell in which it started.
     n_states, n_starts = future.target.max() + 1, n_cells if len(future.baselines) else 1
-    mass, arriving = np.zeros((n_states, n_starts, size)), np.zeros((n_states, n_starts, size))
-    total, leaving, scale = np.empty(size), np.empty(size), np.ones(n_edges)
+    mass, arriving = (
+        zeros(memory, (n_states, n_starts, size)),
+        zeros(memory, (n_states, n_starts, size)),
+    )
+    total, leaving, scale = (
+        empty(memory, (size,)),
+        empty(memory, (size,)),
+        empty(memory, (n_edges,)),
+    )
     for n in range(size):
         mass[0, 0, n] = nodes.probability[n]
     for m in range(n_cells):

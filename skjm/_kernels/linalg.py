@@ -2,16 +2,15 @@
 
 import math
 
-import numpy as np
-
 from skjm._kernels.jit import helper
+from skjm._kernels.scratch import empty
 from skjm._typing import Floats
 
 
 @helper
-def product(left: Floats, right: Floats) -> Floats:
+def product(memory: Floats, left: Floats, right: Floats) -> Floats:
     """Return ``left @ right``."""
-    out = np.empty((left.shape[0], right.shape[1]))
+    out = empty(memory, (left.shape[0], right.shape[1]))
     for i in range(left.shape[0]):
         for j in range(right.shape[1]):
             total = 0.0
@@ -49,7 +48,7 @@ def inverse_root(matrix: Floats, root: Floats) -> float:
 
 
 @helper
-def row_span(matrix: Floats) -> Floats:
+def row_span(memory: Floats, matrix: Floats) -> Floats:
     """Return orthonormal columns that span the rows of ``matrix``, which is overwritten."""
     size = matrix.shape[1]
     rank = 0
@@ -70,7 +69,7 @@ def row_span(matrix: Floats) -> Floats:
             for k in range(size):
                 matrix[rank, k] = matrix[i, k] / math.sqrt(after)
             rank += 1
-    span = np.empty((size, rank))
+    span = empty(memory, (size, rank))
     for k in range(size):
         for j in range(rank):
             span[k, j] = matrix[j, k]

@@ -13,6 +13,7 @@ import numpy as np
 from skjm._kernels.hermite import Rule
 from skjm._kernels.jit import helper, kernel
 from skjm._kernels.nodes import Nodes, Rows, place_nodes
+from skjm._kernels.scratch import borrow, empty, release, zeros
 from skjm._typing import Floats, Ints
 
 
@@ -41,30 +42,48 @@ class Moments(NamedTuple):
 
 @kernel
 def integrate(
-    rows: Rows, loadings: Floats, mean: Floats, root: Floats, rule: Rule, score: Score, out: Moments
+    rows: Rows,
+    loadings: Floats,
+    mean: Floats,
+    root: Floats,
+    rule: Rule,
+    score: Score,
+    out: Moments,
+    memory: Floats,
 ) -> Floats:
     """Return each subject's log integral over the rows, and fill in the moments."""
+    rows, loadings, mean, root, rule, score, out, memory = borrow(
+        (rows, loadings, mean, root, rule, score, out, memory)
+    )
     log_integral, filled = np.empty(len(mean)), 0
     for i in range(len(mean)):
+        release(memory)
         own = rows.order[rows.offsets[i] : rows.offsets[i + 1]]
-        nodes = place_nodes(rows, own, loadings, mean[i], root[i], rule)
+        nodes = place_nodes(memory, rows, own, loadings, mean[i], root[i], rule)
         log_integral[i] = nodes.log_integral
-        _covariances(rows, own, i, nodes, score, out, filled)
+        _covariances(memory, rows, own, i, nodes, score, out, filled)
         filled += len(own) ** 2
-        _curvatures(rows, own, i, nodes, score, out)
+        _curvatures(memory, rows, own, i, nodes, score, out)
     return log_integral
 
 
 @helper
 def _covariances(
-    rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: Moments, filled: int
+    memory: Floats,
+    rows: Rows,
+    own: Ints,
+    i: int,
+    nodes: Nodes,
+    score: Score,
+    out: Moments,
+    filled: int,
 ) -> None:
     q, size = nodes.effects.shape
     n_rows, n_pairs, n_flat = len(own), len(score.pairs), score.row_loading.shape[1]
     known, linear = out.second.shape[1], n_rows + q
-    x = np.zeros((known + q, size))
-    features = np.empty((linear + n_pairs, size))  # r, u, pairs
-    loading = np.empty((linear, n_flat))
+    x = zeros(memory, (known + q, size))
+    features = empty(memory, (linear + n_pairs, size))  # r, u, pairs
+    loading = empty(memory, (linear, n_flat))
     for n in range(size):
         x[0, n] = 1.0
     for k in range(n_rows):
@@ -102,7 +121,7 @@ def _covariances(
                 total += nodes.probability[n] * x[a, n] * x[b, n]
             out.second[i, a, b] = out.second[i, b, a] = total
 
-    weighted = np.empty((linear + n_pairs, size))
+    weighted = empty(memory, (linear + n_pairs, size))
     for f in range(linear + n_pairs):
         total = 0.0
         for n in range(size):
@@ -113,14 +132,14 @@ def _covariances(
         if f < n_rows:
             out.row_mean[own[f]] = total
     if linear <= 2 * n_flat or len(out.row_cov):
-        cov = np.dot(features, weighted.T)
+        cov = _dot(memory, features, weighted.T)
         for k in range(n_rows if len(out.row_cov) else 0):
             for m in range(n_rows):
                 out.row_cov[filled + k * n_rows + m] = cov[k, m]
-        with_flat, with_pairs = np.dot(cov[:linear].T, loading), cov[linear:]
+        with_flat, with_pairs = _dot(memory, cov[:linear].T, loading), cov[linear:]
     else:  # many rows: their covariance matrix would be too large
-        with_flat = np.dot(weighted, np.dot(features[:linear].T, loading))
-        with_pairs = np.dot(features[linear:], weighted.T)
+        with_flat = _dot(memory, weighted, _dot(memory, features[:linear].T, loading))
+        with_pairs = _dot(memory, features[linear:], weighted.T)
 
     for f in range(linear):
         target = out.row_slope[own[f]] if f < n_rows else out.effect_cov[f - n_rows, i]
@@ -134,12 +153,14 @@ def _covariances(
 
 
 @helper
-def _curvatures(rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: Moments) -> None:
+def _curvatures(
+    memory: Floats, rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: Moments
+) -> None:
     """Subtract ``E[w A'' ∂η ∂η']``, where ``∂η`` is the row's loading and ``t ⊗ u``."""
     q, size = nodes.effects.shape
     n_flat, n_coordinates = score.row_loading.shape[1], rows.coordinates.shape[1]
     first_pair = len(score.pairs) - n_coordinates * q
-    powers = np.empty((1 + q + q * (q + 1) // 2, size))  # 1, u, and the lower triangle of u u'
+    powers = empty(memory, (1 + q + q * (q + 1) // 2, size))  # 1, u, and the lower triangle of u u'
     for n in range(size):
         powers[0, n] = nodes.probability[n]
     for a in range(q):
@@ -148,7 +169,7 @@ def _curvatures(rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: 
         for b in range(a + 1):
             for n in range(size):
                 powers[1 + q + a * (a + 1) // 2 + b, n] = powers[1 + a, n] * nodes.effects[b, n]
-    bend = np.dot(nodes.second, powers.T)
+    bend = _dot(memory, nodes.second, powers.T)
 
     for k in range(len(own)):
         row = own[k]
@@ -170,3 +191,8 @@ def _curvatures(rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: 
                     moment *= score.weights[i] * coordinate
                     for d in range(c + 1):
                         out.pair_cov[j, first_pair + d * q + b] -= moment * rows.coordinates[row, d]
+
+
+@helper
+def _dot(memory: Floats, left: Floats, right: Floats) -> Floats:
+    return np.dot(left, right, empty(memory, (left.shape[0], right.shape[1])))

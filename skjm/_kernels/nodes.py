@@ -13,6 +13,7 @@ from skjm._kernels.families import EXPONENTIAL, LOGISTIC_WEIGHT, cumulant, exp
 from skjm._kernels.hermite import Rule, choose_rule
 from skjm._kernels.jit import helper
 from skjm._kernels.linalg import diagonalise, inverse_root, product, row_span
+from skjm._kernels.scratch import empty, zeros
 from skjm._typing import Floats, Ints
 
 
@@ -42,13 +43,13 @@ class Nodes(NamedTuple):
 
 @helper
 def place_nodes(
-    rows: Rows, own: Ints, loadings: Floats, mean: Floats, root: Floats, rule: Rule
+    memory: Floats, rows: Rows, own: Ints, loadings: Floats, mean: Floats, root: Floats, rule: Rule
 ) -> Nodes:
     """Integrate the rows ``own`` against a normal ``u`` with the given mean and covariance root."""
     n_rows, q = len(own), len(mean)
-    axes = product(root, row_span(product(loadings, root)))
-    reach, rank = product(loadings, axes), axes.shape[1]
-    centre, slopes = np.empty(n_rows), np.zeros((n_rows, rank))
+    axes = product(memory, root, row_span(memory, product(memory, loadings, root)))
+    reach, rank = product(memory, loadings, axes), axes.shape[1]
+    centre, slopes = empty(memory, (n_rows,)), zeros(memory, (n_rows, rank))
     for k in range(n_rows):
         centre[k] = rows.predictor[own[k]]
     for c in range(len(loadings)):
@@ -61,11 +62,11 @@ def place_nodes(
             for j in range(rank):
                 slopes[k, j] += coordinate * reach[c, j]
 
-    mode, basis, bend, volume = _find_mode(rows, own, centre, slopes)
-    chosen = _orient(axes, basis, slopes, bend, rule)
-    points, probability = _grid(chosen, rule, mode, basis)
-    effects, eta = _affine(mean, axes, points), _affine(centre, slopes, points)
-    second = _weigh(rows, own, eta, probability)
+    mode, basis, bend, volume = _find_mode(memory, rows, own, centre, slopes)
+    chosen = _orient(memory, axes, basis, slopes, bend, rule)
+    points, probability = _grid(memory, chosen, rule, mode, basis)
+    effects, eta = _affine(memory, mean, axes, points), _affine(memory, centre, slopes, points)
+    second = _weigh(memory, rows, own, eta, probability)
 
     peak, total = -np.inf, 0.0
     for n in range(len(probability)):
@@ -76,18 +77,22 @@ def place_nodes(
         total += probability[n]
     for n in range(len(probability)):
         probability[n] /= total
-    normal = _left_out(root, axes, basis, chosen)
+    normal = _left_out(memory, root, axes, basis, chosen)
     return Nodes(peak + math.log(total * volume), probability, effects, normal, eta, second)
 
 
 @helper
 def _find_mode(
-    rows: Rows, own: Ints, centre: Floats, slopes: Floats
+    memory: Floats, rows: Rows, own: Ints, centre: Floats, slopes: Floats
 ) -> tuple[Floats, Floats, Floats, float]:
     """Return the mode, a root of the inverse curvature, each row's curvature, and det(root)."""
     n_rows, rank = slopes.shape
-    mode, step, gradient = np.zeros(rank), np.empty(rank), np.empty(rank)
-    curvature, basis, bend = np.empty((rank, rank)), np.empty((rank, rank)), np.empty(n_rows)
+    mode, step, gradient = zeros(memory, (rank,)), empty(memory, (rank,)), empty(memory, (rank,))
+    curvature, basis, bend = (
+        empty(memory, (rank, rank)),
+        empty(memory, (rank, rank)),
+        empty(memory, (n_rows,)),
+    )
     volume = 1.0
     for _ in range(500):
         for i in range(rank):
@@ -131,16 +136,18 @@ def _find_mode(
 
 
 @helper
-def _orient(axes: Floats, basis: Floats, slopes: Floats, bend: Floats, rule: Rule) -> Ints:
+def _orient(
+    memory: Floats, axes: Floats, basis: Floats, slopes: Floats, bend: Floats, rule: Rule
+) -> Ints:
     """Turn ``basis`` to the principal directions of the rows' curvature; pick a rule for each."""
     n_rows, rank = slopes.shape
-    scaled, curvature = product(slopes, basis), np.zeros((rank, rank))
+    scaled, curvature = product(memory, slopes, basis), zeros(memory, (rank, rank))
     for k in range(n_rows):
         for i in range(rank):
             for j in range(rank):
                 curvature[i, j] += abs(bend[k]) * scaled[k, i] * scaled[k, j]
     diagonalise(curvature, basis)
-    scaled, chosen = product(slopes, basis), np.empty(rank, np.int64)
+    scaled, chosen = product(memory, slopes, basis), np.empty(rank, np.int64)
     for j in range(rank):
         fourth = 0.0
         for k in range(n_rows):
@@ -168,12 +175,14 @@ def _orient(axes: Floats, basis: Floats, slopes: Floats, bend: Floats, rule: Rul
 
 
 @helper
-def _grid(chosen: Ints, rule: Rule, mode: Floats, basis: Floats) -> tuple[Floats, Floats]:
+def _grid(
+    memory: Floats, chosen: Ints, rule: Rule, mode: Floats, basis: Floats
+) -> tuple[Floats, Floats]:
     """Return the tensor grid around the mode, and log(weight × standard normal density)."""
     size = 1
     for j in range(len(mode)):
         size *= rule.offsets[chosen[j] + 1] - rule.offsets[chosen[j]]
-    points, log_mass = np.empty((len(mode), size)), np.zeros(size)
+    points, log_mass = empty(memory, (len(mode), size)), zeros(memory, (size,))
     for i in range(len(mode)):
         points[i, 0] = mode[i]
     done = 1
@@ -193,8 +202,8 @@ def _grid(chosen: Ints, rule: Rule, mode: Floats, basis: Floats) -> tuple[Floats
 
 
 @helper
-def _affine(intercept: Floats, slopes: Floats, points: Floats) -> Floats:
-    out = np.empty((len(intercept), points.shape[1]))
+def _affine(memory: Floats, intercept: Floats, slopes: Floats, points: Floats) -> Floats:
+    out = empty(memory, (len(intercept), points.shape[1]))
     for k in range(len(intercept)):
         for n in range(points.shape[1]):
             out[k, n] = intercept[k]
@@ -206,9 +215,9 @@ def _affine(intercept: Floats, slopes: Floats, points: Floats) -> Floats:
 
 
 @helper
-def _weigh(rows: Rows, own: Ints, eta: Floats, log_mass: Floats) -> Floats:
+def _weigh(memory: Floats, rows: Rows, own: Ints, eta: Floats, log_mass: Floats) -> Floats:
     """Add the rows' log densities to ``log_mass``; turn ``eta`` into ``w A'``; return ``w A''``."""
-    second = np.empty(eta.shape)
+    second = empty(memory, eta.shape)
     flat_eta, flat_second = eta.ravel(), second.ravel()
     for n in range(len(flat_eta)):  # one long loop vectorises best
         flat_second[n] = exp(flat_eta[n])
@@ -229,10 +238,10 @@ def _weigh(rows: Rows, own: Ints, eta: Floats, log_mass: Floats) -> Floats:
 
 
 @helper
-def _left_out(root: Floats, axes: Floats, basis: Floats, chosen: Ints) -> Floats:
+def _left_out(memory: Floats, root: Floats, axes: Floats, basis: Floats, chosen: Ints) -> Floats:
     """Return the covariance of ``u`` outside the span and along one-node directions."""
-    q, directions = len(root), product(axes, basis)
-    normal = np.empty((q, q))
+    q, directions = len(root), product(memory, axes, basis)
+    normal = empty(memory, (q, q))
     for a in range(q):
         for b in range(q):
             total = 0.0

@@ -48,7 +48,7 @@ class FeatureModel:
                 "A screen is for Gaussian features, with at most a fixed transformation such as "
                 "log() on the left side. Transform or scale them in the table."
             )
-        self.name, self.standard = self.raw.name, self._standardise(stand_in)[0]
+        self.standard = self._standardise(stand_in)[0]
         self.model = model = estimator._specify(self.standard, transitions)
         self.links = [j for j in model.link_columns if j not in model.frailty_columns]
         if not self.links:
@@ -84,7 +84,7 @@ class FeatureModel:
             raise ValueError("It does not vary.")
         column = np.full(len(self.rows), np.nan)
         column[seen.visit] = centred / scale
-        return _with_column(cohort, self.name, column), slopes / scale, scale
+        return _with_column(cohort, self.raw.name, column), slopes / scale, scale
 
     def fit_all(self, batch: list[Floats]) -> list[dict[str, Any]]:
         """Return a row of results for each feature's values."""
