@@ -1,5 +1,6 @@
 """Read a user's column, however it is stored, as numbers or as levels."""
 
+import unicodedata
 from typing import Any
 
 import narwhals as nw
@@ -14,16 +15,17 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 
 
 def as_frame(table: Any, name: str) -> pd.DataFrame:
-    """Return any eager data frame as a pandas one with text column names."""
+    """Return a data frame as a pandas one whose column names are text, without outer spaces."""
     if not isinstance(table, pd.DataFrame):
         if not nw.dependencies.is_into_dataframe(table):
             raise TypeError(f"{name} must be a data frame, not {type(table).__name__}.")
         table = nw.from_native(table, eager_only=True).to_pandas()
+    names = [str(column).strip() for column in table.columns]
+    if names != list(table.columns):
+        table = table.set_axis(names, axis=1)
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()][0]
         raise ValueError(f"{name} has two columns named {twice!r}. Rename or drop one.")
-    if not all(isinstance(column, str) for column in table.columns):
-        table = table.rename(columns=str)
     return table
 
 
@@ -32,7 +34,7 @@ def label(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
-        return value.strip() or None
+        return unicodedata.normalize("NFC", value.strip()) or None
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value

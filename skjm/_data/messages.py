@@ -29,7 +29,8 @@ def require_known(kind: str, name: Any, known: Collection[Any]) -> None:
     """Raise unless ``name`` is one of ``known``, suggesting what was meant."""
     if name in list(known):
         return
-    close = get_close_matches(str(name), [str(choice) for choice in known], n=1)
+    spellings = {str(choice).casefold(): choice for choice in known}
+    close = [spellings[each] for each in get_close_matches(str(name).casefold(), spellings, n=1)]
     listed = ", ".join(repr(choice) for choice in list(known)[:12]) or "(there are none)"
     hint = f" Did you mean {close[0]!r}?" if close else ""
     more = ", ..." if len(known) > 12 else ""

@@ -9,16 +9,16 @@ from scipy.special import ndtri
 from skjm._engine.fit import climb, penalised
 from skjm._engine.inference import check_level
 from skjm._engine.likelihood import Likelihood
-from skjm._engine.optimise import Objective, Point, maximise
+from skjm._engine.optimise import Point, maximise
 from skjm._typing import Floats
 
-_FARTHEST = 30  # standard errors; an interval that reaches further is open
+_FARTHEST = 10  # standard errors; an interval that reaches further is open
 
 
 def profile_intervals(
     likelihood: Likelihood,
     theta: Floats,
-    level: int | None,
+    level: int,
     fitted: float,
     columns: list[int],
     coverage: float,
@@ -34,7 +34,7 @@ def profile_intervals(
         raise ValueError("X, y and sample_weight must be those that the model was fitted to.")
     for row, j in zip(bounds, columns, strict=True):
         ends = np.tile(top.summit, (2, 1))
-        ends[:, j] = [_bound(penalised(likelihood, level), top, j, side) for side in (-root, root)]
+        ends[:, j] = [_bound(likelihood, level, top, j, side) for side in (-root, root)]
         # A frailty's loadings keep the sign that the estimate is reported with.
         row[:] = np.sort(
             ends[:, j] * jacobian[j, j] if j in model.frailty_columns else model.report(ends)[:, j]
@@ -42,7 +42,7 @@ def profile_intervals(
     return bounds
 
 
-def _bound(objective: Objective, top: Point, column: int, root: float) -> float:
+def _bound(likelihood: Likelihood, level: int, top: Point, column: int, root: float) -> float:
     """Return the value at which the profile's signed root deviance equals ``root``.
 
     It is infinite if the profile never falls that far, and NaN if the search fails.
@@ -54,11 +54,15 @@ def _bound(objective: Objective, top: Point, column: int, root: float) -> float:
     direction = top.covariance[column] / se**2  # how the others follow this parameter
     for _ in range(30):
         trial = theta + direction * (top.summit[column] + sign * distance - theta[column])
+        objective = penalised(likelihood, level)
         evaluation = objective(trial)
         if not evaluation.is_finite:
             distance = (distance + sign * (theta[column] - top.summit[column])) / 2
             continue
-        point = maximise(objective, Point(trial, evaluation, others), 2e-2)[0]
+        point, is_maximum = maximise(objective, Point(trial, evaluation, others), 2e-2)
+        if not is_maximum and level < 4 and not point.is_running_away:
+            level += 1  # far from the estimates, the integrals can be harder
+            continue
         theta, (_, gradient, hessian, *_) = point.summit.copy(), point.evaluation
         direction = np.eye(len(theta))[column] + point.covariance @ hessian[column]
         reached = np.sqrt(2 * max(top.height - point.height, 1e-12))
@@ -67,8 +71,8 @@ def _bound(objective: Objective, top: Point, column: int, root: float) -> float:
         proposal = distance + (abs(root) - reached) / max(slope, 0.05 / se)
         if abs(reached - abs(root)) < 0.05 or outside - inside < 0.01 * se:
             return float(top.summit[column] + sign * np.clip(proposal, inside, outside))
-        if inside > _FARTHEST * se:
+        if inside >= _FARTHEST * se:
             return float(sign * np.inf)
-        proposal = min(proposal, 2.5 * distance)
+        proposal = min(proposal, 2 * distance, _FARTHEST * se)
         distance = proposal if inside < proposal < outside else (inside + outside) / 2
     return np.nan

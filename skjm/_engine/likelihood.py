@@ -38,7 +38,7 @@ def quadrature_for(model: Model, theta: Floats, level: int, n_subjects: int) -> 
     tolerance = 1e-3 / 2 ** int(np.clip(np.log2(n_subjects / 200), 0, 6)) / 8**level
     powers = np.array([hazard.power(theta) for hazard in model.hazards])
     return Quadrature(
-        level, powers, hermite_rule(tolerance, min(2000 * 3**level, MOST_NODES), 4e-3 / 5**level)
+        level, powers, hermite_rule(tolerance, min(750 * 3**level, MOST_NODES), 4e-3 / 5**level)
     )
 
 

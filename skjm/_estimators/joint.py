@@ -191,7 +191,7 @@ class JointModelEstimator(RiskPredictor):
         findings += [
             Finding("data", note) for note in notes + tie_notes(transitions, cohort.events)
         ]
-        self.quadrature_error_, self._level = optimum.error, optimum.level
+        self.quadrature_error_, self._level = optimum.error, optimum.level or 0
         self._record_input(X)
         self._record_follow_up(model, cohort)
         self._record_fit(likelihood, optimum, covariance, findings, unreliable)
@@ -300,7 +300,7 @@ class JointModelEstimator(RiskPredictor):
         -------
         DataFrame
             Indexed by (submodel, term), with ``estimate``, ``lower`` and ``upper``. A bound is
-            infinite if the likelihood does not fall far enough within 30 standard errors.
+            infinite if the likelihood does not fall far enough within 10 standard errors.
         """
         check_is_fitted(self)
         if not self.converged_ or self.standard_errors != "information":

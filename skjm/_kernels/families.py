@@ -11,6 +11,7 @@ LOGISTIC = 1  # A = log(1 + exp(η))
 PROBIT = 2  # A = −log Φ(−η)
 LOGISTIC_WEIGHT = 3  # A' = log(1 + exp(η)): an unseen row, the score of a logistic row's weight
 
+_ATANH = tuple(1 / power for power in range(25, 0, -2))
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 
 
@@ -31,14 +32,22 @@ def exp(x: float) -> float:
 
 
 @helper
+def logistic(eta: float) -> tuple[float, float, float]:
+    """Return ``log(1 + exp(η))`` and its first two derivatives, in a form that vectorises."""
+    small = exp(-abs(eta))
+    share, ratio, series = 1 / (1 + small), small / (2 + small), 0.0
+    for coefficient in _ATANH:  # log(1 + x) = 2 atanh(x / (2 + x))
+        series = series * ratio * ratio + coefficient
+    mean = share if eta > 0 else small * share
+    return max(eta, 0.0) + 2 * ratio * series, mean, small * share * share
+
+
+@helper
 def cumulant(family: int, eta: float) -> tuple[float, float, float]:
     """Return ``A(η)`` and its first two derivatives."""
     if family in (LOGISTIC, LOGISTIC_WEIGHT):
-        small = exp(-abs(eta))
-        share = 1 / (1 + small)
-        mean = share if eta > 0 else small * share
-        value = max(eta, 0.0) + math.log1p(small)
-        return (value, mean, small * share * share) if family == LOGISTIC else (0.0, value, mean)
+        value, mean, variance = logistic(eta)
+        return (value, mean, variance) if family == LOGISTIC else (0.0, value, mean)
     if family == PROBIT:
         log_density = -0.5 * eta * eta - 0.9189385332046727
         if eta < 25:

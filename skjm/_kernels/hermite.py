@@ -1,4 +1,4 @@
-"""Gauss-Hermite rules, and how many nodes a direction needs for a given accuracy."""
+"""Rules for integrals against a normal density, and how many nodes a direction needs for a given accuracy."""
 
 import math
 from functools import cache
@@ -12,8 +12,8 @@ from skjm._typing import Floats, Ints
 
 MOST_NODES = 60_000  # for one subject
 
-_SIZES = np.array([1, 3, 4, 5, 6, 7, 9, 11, 13, 16, 20, 24, 30, 38, 48, 64, 90])
-_SLOPES = 2.0 ** (np.arange(30) / 3 - 6)
+_SIZES = np.array([1, 3, 4, 5, 6, 7, 9, 11, 13, 16, 20, 24, 30, 38, 50, 70, 100, 150, 240, 400])
+_SLOPES = 2.0 ** (np.arange(35) / 3 - 6)
 _ODDS = 2.0 ** (np.arange(26) - 19.0)
 
 
@@ -29,8 +29,20 @@ class Rule(NamedTuple):
 
 @cache
 def _rules() -> list[tuple[Floats, Floats]]:
-    rules = [roots_hermitenorm(size) for size in _SIZES]
-    return [(x, np.log(w / w.sum()) + x * x / 2) for x, w in rules]
+    """Return Gauss-Hermite rules, and for large sizes trapezoid rules that widen in the tails.
+
+    A strong link cuts the density off like a cliff. That takes close nodes, and Gauss-Hermite
+    spends further ones mostly on reaching further out.
+    """
+    rules = []
+    for size in _SIZES:
+        if size < 50:
+            x, w = roots_hermitenorm(size)
+            rules.append((x, np.log(w / w.sum()) + x * x / 2))
+        else:
+            t, step = np.linspace(-2.4, 2.4, size, retstep=True)
+            rules.append((3 * np.sinh(t), np.log(3 * np.cosh(t) * step / np.sqrt(2 * np.pi))))
+    return rules
 
 
 @cache
@@ -44,7 +56,7 @@ def _errors() -> Floats:
     share = (_ODDS / (1 + _ODDS))[:, None]
     moments = []
     for x, log_weights in _rules():
-        bend = (np.expm1(slope * x) - slope * x) / slope**2
+        bend = (np.expm1(np.minimum(slope * x, 300)) - slope * x) / slope**2
         mass = np.exp(np.maximum(log_weights - (1 - share) * x * x / 2 - share * bend, -700))
         moments.append(mass @ np.vander(x, 3, increasing=True))
     errors = np.abs(np.array(moments) - moments[-1]) / moments[-1][..., :1]

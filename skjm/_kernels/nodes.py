@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skjm._kernels.families import EXPONENTIAL, LOGISTIC_WEIGHT, cumulant, exp
+from skjm._kernels.families import EXPONENTIAL, LOGISTIC, LOGISTIC_WEIGHT, cumulant, exp, logistic
 from skjm._kernels.hermite import Rule, choose_rule
 from skjm._kernels.jit import helper
 from skjm._kernels.linalg import diagonalise, inverse_root, product, row_span
@@ -143,15 +143,21 @@ def _orient(
     n_rows, rank = slopes.shape
     scaled, curvature = product(memory, slopes, basis), zeros(memory, (rank, rank))
     for k in range(n_rows):
+        bend[k], square = abs(bend[k]), 0.0
+        for i in range(rank):
+            square += scaled[k, i] ** 2
+        if square > 6:  # so steep a row can be negligible at the mode and a cliff close to it
+            nearby = bend[k] * exp(3.5 * (math.sqrt(square) - 2.45))
+            bend[k] = max(bend[k], min(nearby, 0.3 / square))
         for i in range(rank):
             for j in range(rank):
-                curvature[i, j] += abs(bend[k]) * scaled[k, i] * scaled[k, j]
+                curvature[i, j] += bend[k] * scaled[k, i] * scaled[k, j]
     diagonalise(curvature, basis)
     scaled, chosen = product(memory, slopes, basis), np.empty(rank, np.int64)
     for j in range(rank):
         fourth = 0.0
         for k in range(n_rows):
-            fourth += abs(bend[k]) * scaled[k, j] ** 4
+            fourth += bend[k] * scaled[k, j] ** 4
         variance = 0.0
         for a in range(len(axes)):
             along = 0.0
@@ -231,8 +237,16 @@ def _weigh(memory: Floats, rows: Rows, own: Ints, eta: Floats, log_mass: Floats)
                 eta[k, n] = second[k, n] = rate
         else:
             for n in range(len(log_mass)):
+                log_mass[n] += response * eta[k, n]
+            if family == LOGISTIC:  # a loop of its own, so that it vectorises
+                for n in range(len(log_mass)):
+                    value, slope, bend = logistic(eta[k, n])
+                    log_mass[n] -= seen * weight * value
+                    eta[k, n], second[k, n] = weight * slope, weight * bend
+                continue
+            for n in range(len(log_mass)):
                 value, slope, bend = cumulant(family, eta[k, n])
-                log_mass[n] += response * eta[k, n] - seen * weight * value
+                log_mass[n] -= seen * weight * value
                 eta[k, n], second[k, n] = weight * slope, weight * bend
     return second
 

@@ -6,13 +6,15 @@ import ast
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache, reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor, Term
+from formulaic.parser.algos import tokenize
+from formulaic.parser.types import Factor, Term, Token
 from formulaic.transforms import TRANSFORMS, stateful_transform
 
 from skjm._data.cohort import Cohort, Places
@@ -21,7 +23,6 @@ from skjm._typing import Floats
 
 INTERCEPT = Term([Factor("1", eval_method="literal")])
 _QUOTED = re.compile(r"`([^`]*)`")
-_CALL = re.compile(r"\{[^{}]*\}|[\w.]+\([^()]*\)")
 
 
 @stateful_transform
@@ -61,12 +62,10 @@ def parse(text: str, what: str, available: Sequence[str] = ()) -> Any:
 
 @lru_cache(256)
 def _parse(text: str, what: str, available: tuple[str, ...]) -> Any:
-    outside_calls, replaced = _QUOTED.sub("x", text), 1
-    while replaced:
-        outside_calls, replaced = _CALL.subn("x", outside_calls)
-    if re.search(r"\w\s*(\*\*|\^)", outside_calls):
-        raise ValueError(f"In {what}={text!r}, a power would be ignored. Write it as I(x**2).")
     try:
+        for before, token in pairwise(tokenize(text)):
+            if token.token in ("**", "^") and before.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
+                raise ValueError(f"In {what}={text!r}, a power would be ignored. Write I(x**2).")
         return Formula(text, _context={"__formulaic_variables_available__": list(available)})
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(f"Cannot read {what}={text!r}: {error}") from error
@@ -85,15 +84,20 @@ def column_term(name: str) -> Term:
     return Term([Factor(name, eval_method="lookup")])
 
 
-def variables(terms: Iterable[Term], cohort: Cohort) -> list[str]:
-    """Return the columns that some terms read."""
+def syntax_tree(factor: Factor) -> ast.AST:
+    """Parse a factor that is Python code, without its names in backticks."""
+    return ast.parse(_QUOTED.sub("(0)", factor.expr).strip())
+
+
+def variables(terms: Iterable[Term | Factor], cohort: Cohort) -> list[str]:
+    """Return the columns that some terms or factors read."""
     found = []
-    for factor in (factor for term in terms for factor in term.factors):
+    for factor in (factor for term in terms for factor in getattr(term, "factors", [term])):
         if factor.eval_method is Factor.EvalMethod.LOOKUP:
             found.append(factor.expr)
         elif factor.eval_method is Factor.EvalMethod.PYTHON:
             found += _QUOTED.findall(factor.expr)
-            nodes = list(ast.walk(ast.parse(_QUOTED.sub("(0)", factor.expr).strip())))
+            nodes = list(ast.walk(syntax_tree(factor)))
             called = {node.func for node in nodes if isinstance(node, ast.Call)}
             names = [n.id for n in nodes if isinstance(n, ast.Name) and n not in called]
             found += [name for name in names if name not in TRANSFORMS or name in cohort]
@@ -129,6 +133,15 @@ class Design:
                 raise ValueError(
                     f"Column {name!r} has {len(levels):,} levels; a formula takes at most 200. "
                     "Is it an identifier or a date? Group its levels or leave it out."
+                )
+            spellings = pd.Series({level: str(level).casefold() for level in levels})
+            if (
+                cohort.raw(name).dtype != "category"
+                and (twice := spellings.duplicated(False)).any()
+            ):
+                raise ValueError(
+                    f"Column {name!r} has the levels {list(spellings.index[twice])}, which differ "
+                    "only in case. Spell them alike or, if they do differ, make it categorical."
                 )
         sample = places.take([0]) if self._is_plain else places
         learned = self._materialise(sample, na_action="ignore", output="numpy")

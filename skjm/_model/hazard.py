@@ -13,8 +13,9 @@ from skjm._kernels.families import EXPONENTIAL
 from skjm._model.cox import CoxBaseline
 from skjm._model.effects import RandomEffects
 from skjm._model.formula import INTERCEPT, Design, column_term, parse_terms
+from skjm._model.kinks import design_breaks
 from skjm._model.layout import Layout, dependent_columns, group_reach, triangle, whitener
-from skjm._model.links import changes, specify_links
+from skjm._model.links import specify_links
 from skjm._model.markers import MarkerModel
 from skjm._model.rows import Pooled, RowGroup, Trend
 from skjm._model.strata import Baseline
@@ -144,7 +145,7 @@ class Hazard:
 
         No row spans a jump of the hazard, or one of the further ``cuts``.
         """
-        breaks = [*cuts, *changes(cohort, self.covariates.visit_level)]
+        breaks = [*cuts, *design_breaks(cohort, [self.covariates])]
         breaks += self.baseline.breaks(cohort, spells, level) if with_baseline else []
         breaks += [each for link in self.links for each in link.breaks(cohort, origin)]
         pieces = split(spells.subject, spells.start, spells.stop, merge(breaks))

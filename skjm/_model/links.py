@@ -14,6 +14,7 @@ from skjm._data.cohort import Cohort, Places
 from skjm._data.messages import require_known
 from skjm._model.effects import RandomEffects
 from skjm._model.formula import INTERCEPT, Design, parse_terms
+from skjm._model.kinks import design_breaks
 from skjm._model.markers import MarkerModel
 from skjm._model.time_rule import Breaks, merge, place, split
 from skjm._typing import Floats
@@ -132,10 +133,10 @@ class Link:
 
     def breaks(self, cohort: Cohort, origin: Floats) -> list[Breaks]:
         """Return the times at which the link jumps or has a kink."""
-        found = changes(cohort, self.modifiers.visit_level)
+        found = design_breaks(cohort, [self.modifiers])
         if self.kind in _CONSTANT:
             return found
-        own = changes(cohort, self.marker.visit_level)
+        own = self.marker.breaks(cohort)
         if not self.span:
             return found + own
         start = origin if self.kind == "area" else np.zeros(len(cohort))
@@ -184,9 +185,7 @@ class Link:
         cohort, start = places.cohort, origin[places.subject]
         if self.span:
             start = np.maximum(start, places.time - self.span)
-        pieces = split(
-            places.subject, start, places.time, merge(changes(cohort, self.marker.visit_level))
-        )
+        pieces = split(places.subject, start, places.time, merge(self.marker.breaks(cohort)))
         nodes = place(pieces, np.zeros(len(places)), 1, level)
         row = pieces.interval[nodes.piece]
         design = self.marker.trajectory(cohort.at_times(places.subject[row], nodes.clock))
@@ -195,12 +194,6 @@ class Link:
         if (instant := length == 0).any():
             total[instant], length[instant] = self.marker.trajectory(places.take(instant)), 1
         return total / length[:, None]
-
-
-def changes(cohort: Cohort, names: Sequence[str]) -> list[Breaks]:
-    """Return the visits at which each of some visit-level columns changes."""
-    visits = cohort.visits
-    return [Breaks(visits.subject[rows], visits.times[rows]) for rows in map(cohort.changes, names)]
 
 
 def specify_links(

@@ -17,8 +17,10 @@ from skjm._data.columns import as_column
 from skjm._data.messages import count
 from skjm._model.families import as_family
 from skjm._model.formula import INTERCEPT, Design, column_term, parse, parse_terms, variables
+from skjm._model.kinks import design_breaks
 from skjm._model.layout import Layout, group_reach, triangle, whitener
 from skjm._model.marker_rows import RowMaker
+from skjm._model.time_rule import Breaks
 from skjm._typing import Bools, Floats, Ints
 
 _INVERSES: dict[str, Any] = {"log": np.exp, "log2": np.exp2, "log10": lambda x: 10**x}
@@ -190,10 +192,9 @@ class MarkerModel:
         self.log_sd = self.own.start  # of a normal family
         self.coordinates: list[int] = []  # of its rows, one for each random effect
 
-    @property
-    def visit_level(self) -> list[str]:
-        """The visit-level columns on which the trajectory depends."""
-        return [*self.personal.visit_level, *self.random.visit_level]
+    def breaks(self, cohort: Cohort) -> list[Breaks]:
+        """Return the times at which the trajectory jumps or bends."""
+        return design_breaks(cohort, [self.personal, self.random])
 
     def values(self, places: Places) -> Floats:
         """Return the marker at some visits; of a marker with levels, their positions."""

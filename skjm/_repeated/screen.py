@@ -93,7 +93,7 @@ def screen(
               mar  xmar  link
     feature
     bili      0.2   0.2   1.4
-    platelet -0.1  -0.1  -0.9
+    platelet -0.1  -0.1  -1.2
     """
     if not isinstance(estimator, JointModelEstimator):
         raise TypeError(

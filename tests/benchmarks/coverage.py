@@ -8,9 +8,15 @@ import warnings
 
 import pandas as pd
 from joblib import Parallel, delayed
+from scipy.linalg import null_space
+from scipy.stats import chi2
 from sklearn.exceptions import ConvergenceWarning
 
 import skjm
+from skjm._engine.fit import penalised
+from skjm._engine.likelihood import Likelihood
+from skjm._engine.optimise import Point, maximise
+from skjm._engine.threads import serial_blas
 from tests.benchmarks.timing import (
     COHORT_EVENTS,
     COHORT_HAZARD,
@@ -32,7 +38,7 @@ def simple(markers="y0 ~ t + x", design=None, **options):
     return prepare
 
 
-def illness_death(n, seed):
+def illness_death(n, seed, penalty=0.0):
     *tables, truth = skjm.datasets.make_cohort(
         n, practice=0, withdrawal=0, return_truth=True, random_state=seed
     )
@@ -42,6 +48,7 @@ def illness_death(n, seed):
         link="random_effects",
         baseline_hazard="weibull",
         structure="illness-death",
+        penalty=penalty,
     )
     return model, *skjm.from_long(*tables, id="id", time="t", events=COHORT_EVENTS), truth.params
 
@@ -49,6 +56,7 @@ def illness_death(n, seed):
 MODELS = {
     "value link": simple(baseline_hazard="spline"),
     "illness-death": illness_death,
+    "illness-death, penalty 0.1": lambda n, seed: illness_death(n, seed, 0.1),
     "delayed entry": simple(design={"late_entry": True}, origin=0),
     "Cox baseline": simple(baseline_hazard="cox"),
     "two markers": simple(
@@ -74,10 +82,30 @@ def one_study(name, n, seed, profile):
         error=table.estimate - truth, wald=(table.lower <= truth) & (truth <= table.upper)
     )
     result["hazard"] = result.index.isin(model.hazard_ratios().index)
-    if profile:
-        ends = model.profile_intervals(X, y).reindex(table.index)
-        result["profile"] = (ends.lower <= truth) & (truth <= ends.upper)
+    if profile and not model.penalty:
+        tested = zip(result.index, truth, result.hazard, strict=True)
+        likelihood = Likelihood(model._model, model._check(X, y, None), 1)
+        result["profile"] = [h and accepts(model, likelihood, term, x) for term, x, h in tested]
     return result
+
+
+def accepts(model, likelihood, term, value):
+    """Tell whether the profile interval holds a value, without searching for its ends."""
+    j, size = model.params_.index.get_loc(term), len(model.params_)
+    theta, covariance, scale = model._theta[:size], model._covariance, model._model.scale
+    objective, others = penalised(likelihood, model._level), scale @ null_space(scale[[j]])
+    with serial_blas():
+        for share in (0.5, 1) if abs(value - theta[j]) ** 2 > covariance[j, j] else [1]:
+            moved = theta + share * (value - theta[j]) * covariance[j] / covariance[j, j]
+            if (
+                not (start := objective(moved)).is_finite
+                or start.value < model.log_likelihood_ - 500
+            ):
+                moved = np.where(np.arange(size) == j, moved, theta)
+                start = objective(moved)
+            point = maximise(objective, Point(moved, start, others), 0.05)[0]
+            theta = point.summit
+    return 2 * (model.log_likelihood_ - point.height) <= chi2.ppf(0.95, 1)
 
 
 def span(values):
@@ -113,7 +141,7 @@ def main():
         terms["bias"] = terms.error / terms.se
         marker, hazard = terms[terms.hazard == 0], terms[terms.hazard == 1]
         cells = [f"{part.bias.abs().max():.2f}" for part in (marker, hazard)]
-        profile = span(hazard.profile) if args.profile and len(hazard) else ""
+        profile = span(hazard.profile) if "profile" in hazard else ""
         converged = f"{100 * len(fits) / args.studies:.1f}"
         print_row(
             name,

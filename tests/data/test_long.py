@@ -112,7 +112,7 @@ def test_dates(as_text):
 
 
 def test_empty_rows_spaces_and_polars():
-    visits = pd.read_csv(io.StringIO("id,t,y\nb ,2,4\n,,\n a,1,2\nb,0,3\na,0,1\n , ,\n"))
+    visits = pd.read_csv(io.StringIO("id , t,y\nb ,2,4\n,,\n a,1,2\nb,0,3\na,0,1\n , ,\n"))
     X, y = build(visits, pl.from_pandas(SUBJECTS))
     assert [list(map(float, each)) for each in values(X)] == [[3, 4], [], [1, 2]]
     np.testing.assert_array_equal(y, build()[1])

@@ -50,7 +50,7 @@ def test_a_workbook_with_dates_empty_rows_and_words():
 
 
 def test_decimal_commas_name_their_cure():
-    with pytest.raises(ValueError, match="should hold numbers.*decimal=','"):
+    with pytest.raises(ValueError, match=r"should hold numbers.*decimal=','"):
         fit(*(through_csv(table, sep=";", decimal=",") for table in (VISITS, SUBJECTS)))
 
 

@@ -1,6 +1,7 @@
 """The likelihood against brute-force integration, and its derivatives against differences."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp
@@ -196,6 +197,21 @@ def test_spline_trajectory_against_a_dense_grid(pbc):
     log_mass += log_hazard(np.array([stop]))[:, 0] - oracle.cumulative(log_hazard, 0, stop, [3])
     assert model.log_likelihood(X[3:4], y[3:4]) == pytest.approx(logsumexp(log_mass), abs=2e-4)
     assert_derivatives(model, X[:40], y[:40])
+
+
+@pytest.mark.parametrize("baseline", ["weibull", "cox"])
+def test_corners_in_formulas_are_integrated_exactly(baseline):
+    """A step in time is the same model as a visit-level covariate that changes then."""
+    visits, subjects = skjm.datasets.load_pbc()
+    visits = pd.concat([visits, subjects[["id"]].assign(year=2.3)]).eval("late = year >= 2.3")
+    X, y = skjm.from_long(visits, subjects, id="id", time="year", events={"death": "years"})
+    by_step, by_visit = (
+        skjm.JointModelEstimator(
+            f"log(bili) ~ year + year:{late}", hazard=f"age + trt:{late}", baseline_hazard=baseline
+        ).fit(X, y)
+        for late in ("I(year > 2.3)", "late")
+    )
+    assert by_step.log_likelihood_ == pytest.approx(by_visit.log_likelihood_, abs=1e-5)
 
 
 def log_density(family, values, m, own):

@@ -431,6 +431,10 @@ def test_a_weak_link_is_a_finding(link):
             {"visits": VISITS.assign(y=VISITS.y.where(VISITS.index != 9, -np.inf))},
             "'y' is infinite.*id 2",
         ),
+        (
+            {"subjects": SUBJECTS.assign(sex=SUBJECTS.sex.where(SUBJECTS.id != 7, "F"))},
+            "differ only in case",
+        ),
         ({"visits": VISITS.assign(y=1.0)}, "Is the marker constant"),
         ({"visits": VISITS.assign(y=np.nan)}, "'y' has no values"),
     ],

@@ -96,3 +96,5 @@ def test_the_fast_exponential_is_numpys():
     x = np.append(np.linspace(-299, 299, 10_001), [-1e9, 0])
     ours = numba.njit(lambda x: np.array([families.exp(each) for each in x]))(x)
     np.testing.assert_allclose(ours, np.exp(x), rtol=1e-13)
+    softplus = numba.njit(lambda x: np.array([families.logistic(each)[0] for each in x]))(x)
+    np.testing.assert_allclose(softplus, np.logaddexp(0, x), rtol=1e-12)
