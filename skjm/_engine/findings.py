@@ -49,7 +49,14 @@ def judge(model: Model, optimum: Optimum, n_subjects: int) -> tuple[list[Finding
             "fewer terms or random effects, or a simpler baseline."
         )
         return [Finding("not converged", message), *findings], np.ones_like(unreliable)
-    if unreliable.any():
+    if (shapeless := model.is_log_shape & (point.summit <= -1)).any():
+        message = (
+            f"The hazard of {model.labels[shapeless][0][0]!r} falls faster than any Weibull's can, "
+            "so its shape runs off to zero. Use the spline baseline."
+        )
+        findings.insert(0, Finding("not identified", message))
+        unreliable |= shapeless | np.roll(shapeless, -1)  # and the intercept before it
+    elif unreliable.any():
         terms = ", ".join(f"{term!r} of {part!r}" for part, term in model.labels[unreliable][:6])
         message = (
             f"The data do not determine {terms}: the estimate runs off to infinity, or the "

@@ -1,4 +1,4 @@
-"""Rules for integrals against a normal density, and how many nodes a direction needs for a given accuracy."""
+"""Rules for integrals against a normal density, and how many nodes a direction needs."""
 
 import math
 from functools import cache

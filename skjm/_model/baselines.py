@@ -106,7 +106,8 @@ class Weibull(LogTimeSpline):
         return ["Intercept", "log_shape"]
 
     def report(self, coefficients: Floats) -> Floats:
-        log_shape = np.log(coefficients[..., 1] + 1)
+        shape = coefficients[..., 1] + 1  # with delayed entry, the line can fall too steeply
+        log_shape = np.log(np.where(shape.real > 0, shape, 1e-300))
         return np.stack([coefficients[..., 0] - log_shape, log_shape], axis=-1)
 
     def absorb(self, values: Floats) -> Floats:

@@ -68,6 +68,7 @@ class Model:
         self.n_flat = len(layout)
         self.effects.place(layout)
         self.labels = pd.MultiIndex.from_tuples(layout.labels, names=["submodel", "term"])
+        self.is_log_shape = np.array([term.startswith("log_shape") for _, term in layout.labels])
         self.is_coefficient = np.array(layout.is_coefficient)
         self.start, self.scale, self.reach = layout.start, layout.scale, np.array(layout.reach)
 

@@ -6,6 +6,7 @@ Data set ``k`` of each model is drawn with seed ``k``.
 import argparse
 import warnings
 
+import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from scipy.linalg import null_space
