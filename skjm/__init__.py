@@ -1,5 +1,8 @@
 """Joint models of repeated measurements and event times, in the style of scikit-learn."""
 
+from importlib import import_module
+from types import ModuleType
+
 from skjm import datasets
 from skjm._data.landmark import at_landmark
 from skjm._data.long import from_long, to_long
@@ -34,3 +37,16 @@ __all__ = [
     "screen",
     "to_long",
 ]
+
+# These load matplotlib or scikit-survival, which are slow to import.
+_ON_FIRST_USE = ("plot",)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'skjm' has no attribute {name!r}")
+    return import_module(f"skjm.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_FIRST_USE})
