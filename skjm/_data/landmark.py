@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ import pandas as pd
 from skjm._data.cohort import check_cohort
 from skjm._data.outcome import Outcome
 from skjm._typing import Bools, Floats
+
+_ROUNDING = 1e-12  # 0.7 + 0.1 falls short of 0.8, yet an event at 0.8 ends that window
 
 
 def at_risk(outcome: Outcome, landmark: Any) -> Bools:
@@ -50,6 +53,51 @@ def at_landmark(X: pd.DataFrame, y: np.ndarray, time: Any) -> tuple[pd.DataFrame
     return X.assign(visits=cohort.until(landmark).visits)[kept], y[kept]
 
 
+class Exits(NamedTuple):
+    """When and how each subject stopped being at risk of some events."""
+
+    time: Floats
+    ended: Bools  # by an event, and not by censoring
+    case: Bools  # by one of the events of interest
+
+
+def first_exit(outcome: Outcome, events: Sequence[str], competing: Sequence[str]) -> Exits:
+    """Follow each subject to one of ``events``, one of the ``competing`` ones, or censoring."""
+    columns = np.sort([outcome.index(name) for name in [*events, *competing]])
+    onset, stop = outcome.onset[:, columns], outcome.time[:, columns].min(axis=1)
+    ended = onset.min(axis=1) == stop
+    wanted = np.isin(columns[onset.argmin(axis=1)], [outcome.index(name) for name in events])
+    return Exits(stop, ended, ended & wanted)
+
+
+def target_in(outcome: Outcome, event: str | None) -> tuple[list[str], list[str]]:
+    """Return an event, or all of them, and the others that nobody is followed beyond."""
+    if event is None:
+        return list(outcome.names), []
+    beyond = (outcome.onset < outcome.time[:, [outcome.index(event)]]).any(axis=0)
+    others = zip(outcome.names, beyond, strict=True)
+    return [event], [name for name, followed in others if name != event and not followed]
+
+
+def longest_window(exits: Exits, landmark: Any) -> float:
+    """Return how far past the landmark the data say what happens."""
+    time = exits.time - landmark
+    return np.inf if exits.ended[time == time.max()].all() else float(time.max())
+
+
+def followed_window(exits: Exits, landmark: Any, window: Any) -> Any:
+    """Shorten a window that outlasts follow-up, where only those with an event would count."""
+    longest = longest_window(exits, landmark)
+    if not np.any(window > longest + _ROUNDING * (landmark + window)):
+        return window
+    warnings.warn(
+        f"Follow-up ends {longest:.4g} after the landmark, so predictions are scored over that "
+        f"window instead of {np.max(window):.4g}.",
+        stacklevel=2,
+    )
+    return np.minimum(window, longest)
+
+
 class Window(NamedTuple):
     """What is known of each subject at risk by the end of a window."""
 
@@ -60,7 +108,7 @@ class Window(NamedTuple):
 
 def observe_window(
     outcome: Outcome,
-    landmark: Floats,
+    landmark: Any,
     window: Any,
     events: Sequence[str],
     competing: Sequence[str],
@@ -72,20 +120,17 @@ def observe_window(
     Kaplan-Meier curve, taken just before the outcome is settled: an event counts as coming
     before censoring at the same time.
     """
-    columns = np.sort([outcome.index(name) for name in [*events, *competing]])
-    onset, stop = outcome.onset[:, columns], outcome.time[:, columns].min(axis=1)
-    ended = onset.min(axis=1) == stop
-    wanted = np.isin(columns[onset.argmin(axis=1)], [outcome.index(name) for name in events])
-    time, horizon = stop - landmark, landmark + window
+    stop, ended, case = first_exit(outcome, events, competing)
+    time, slack = stop - landmark, _ROUNDING * (landmark + window)
 
     grid, rank = np.unique(time, return_inverse=True)
     censored = np.bincount(rank, weights * ~ended)
     later = np.append(np.cumsum(np.bincount(rank, weights)[:0:-1])[::-1], 0)
     remaining = np.append(1, np.cumprod(later / np.maximum(later + censored, 1e-300)))
-    followed = remaining[np.searchsorted(grid, np.minimum(time, horizon - landmark))]
-    known = ended | (stop >= horizon)
+    followed = remaining[np.searchsorted(grid, np.minimum(time, window - slack))]
+    known = ended | (time >= window - slack)
     weight = np.divide(weights, followed, np.zeros(len(time)), where=known)
-    return Window(ended & wanted & (stop <= horizon), weight, time)
+    return Window(case & (time <= window + slack), weight, time)
 
 
 def log_score(window: Window, risk: Floats) -> float:
