@@ -6,9 +6,12 @@ from types import ModuleType
 from skjm import datasets
 from skjm._data.landmark import at_landmark
 from skjm._data.long import from_long, to_long
+from skjm._estimators.comparison import compare
 from skjm._estimators.joint import JointModelEstimator
 from skjm._estimators.lmm import LMMEstimator
 from skjm._estimators.missingness import Missingness, get_missingness
+from skjm._estimators.transformers import VisitTransformer, make_subject_transformer
+from skjm._estimators.two_stage import TwoStageEstimator
 from skjm._model.baselines import PiecewiseBaseline, SplineBaseline
 from skjm._model.families import Binomial, CensoredNormal
 from skjm._model.markers import Marker
@@ -29,17 +32,21 @@ __all__ = [
     "PiecewiseBaseline",
     "SplineBaseline",
     "Transition",
+    "TwoStageEstimator",
+    "VisitTransformer",
     "at_landmark",
     "bootstrap",
+    "compare",
     "datasets",
     "from_long",
     "get_missingness",
+    "make_subject_transformer",
     "screen",
     "to_long",
 ]
 
-# These load matplotlib or scikit-survival, which are slow to import.
-_ON_FIRST_USE = ("plot",)
+# These load matplotlib or more of scikit-learn, which is slow.
+_ON_FIRST_USE = ("diagnostics", "metrics", "plot")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -48,8 +48,11 @@ def assume(assumption: str, method: str, conditioned_on: str, estimand: str) -> 
     return Missingness(assumption, conditioned_on, estimand, statement)
 
 
-def unwrap(estimator: Any) -> tuple[list[Any], Any]:
-    """Return the transformers in front of an estimator, and it, through pipelines and searches."""
+def unwrap(estimator: Any, *, foreign: bool = False) -> tuple[list[Any], Any]:
+    """Return the transformers in front of an estimator, and it, through pipelines and searches.
+
+    With ``foreign``, it may be another library's.
+    """
     transformers = []
     while not hasattr(estimator, "_missingness"):
         if isinstance(estimator, Pipeline):
@@ -61,12 +64,23 @@ def unwrap(estimator: Any) -> tuple[list[Any], Any]:
             for name in ("best_estimator_", "estimator_", "estimator")
             if hasattr(estimator, name)
         ]
-        if not inner:
+        # An ensemble's ``estimator`` is the template of its members, not something it wraps.
+        if inner and not hasattr(estimator, "estimators_"):
+            estimator = getattr(estimator, inner[0])
+        elif foreign:
+            break
+        else:
             raise TypeError(
                 f"{type(estimator).__name__} is not, and does not wrap, an skjm estimator."
             )
-        estimator = getattr(estimator, inner[0])
     return transformers, estimator
+
+
+def transformed(transformers: list[Any], X: Any) -> Any:
+    """Return ``X`` as the estimator behind some transformers sees it."""
+    for transformer in transformers:
+        X = transformer.transform(X)
+    return X
 
 
 def get_missingness(estimator: Any) -> Missingness:
