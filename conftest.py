@@ -1,6 +1,7 @@
 """Data sets that tests share."""
 
 import json
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -12,6 +13,13 @@ import skjm
 matplotlib.use("Agg")
 
 REFERENCE = Path(__file__).parent.parent / "shared" / "reference"
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
 
 
 @pytest.fixture(scope="session")

@@ -4,4 +4,21 @@ Each display holds the numbers that it draws. Make one with a ``from_...`` metho
 draws it, and draw it again on other axes with ``plot``.
 """
 
-__all__: list[str] = []
+from skjm.plot._accuracy import AccuracyDisplay, CalibrationDisplay
+from skjm.plot._checks import DropoutDisplay, EventFrequencyDisplay, ResidualDisplay
+from skjm.plot._cohort import CohortDisplay
+from skjm.plot._forest import ForestDisplay
+from skjm.plot._subject import SubjectDisplay
+from skjm.plot._trajectory import TrajectoryDisplay
+
+__all__ = [
+    "AccuracyDisplay",
+    "CalibrationDisplay",
+    "CohortDisplay",
+    "DropoutDisplay",
+    "EventFrequencyDisplay",
+    "ForestDisplay",
+    "ResidualDisplay",
+    "SubjectDisplay",
+    "TrajectoryDisplay",
+]

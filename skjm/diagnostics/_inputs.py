@@ -1,0 +1,39 @@
+"""What the checks read from an estimator and its data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from skjm._data.cohort import Cohort
+from skjm._data.messages import refuse
+from skjm._estimators.missingness import transformed, unwrap
+from skjm._estimators.mixed_base import RandomEffectsEstimator
+
+MOST_LEVELS = 20
+
+
+def mixed_model(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """Return the fitted mixed or joint model inside an estimator, and ``X`` as it sees it."""
+    transformers, final = unwrap(estimator)
+    if not isinstance(final, RandomEffectsEstimator):
+        raise TypeError(f"This needs a mixed or a joint model, not a {type(final).__name__}.")
+    check_is_fitted(final)
+    return final, transformed(transformers, X)
+
+
+def subject_groups(cohort: Cohort, by: str | None) -> pd.Categorical:
+    """Return each subject's level of a subject-level column; one group without it."""
+    if by is None:
+        return pd.Categorical.from_codes(np.zeros(len(cohort), int), ["all"])
+    groups = cohort.column(by, categorical=True)
+    if cohort.is_visit_level(by):
+        raise ValueError(f"by={by!r} must be a subject-level column.")
+    refuse(groups.codes < 0, cohort.ids, f"{by!r} is missing", "Give them a level of their own.")
+    if len(groups.categories) > MOST_LEVELS:
+        raise ValueError(
+            f"by={by!r} has {len(groups.categories):,} levels; the limit is {MOST_LEVELS}. Group "
+            "them first, with pandas.qcut for one."
+        )
+    return groups
