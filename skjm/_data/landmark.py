@@ -92,7 +92,8 @@ def followed_window(exits: Exits, landmark: Any, window: Any) -> Any:
         return window
     warnings.warn(
         f"Follow-up ends {longest:.4g} after the landmark, so predictions are scored over that "
-        f"window instead of {np.max(window):.4g}.",
+        f"window instead of {np.max(window):.4g}. If the subjects are in order of enrolment, "
+        "shuffle the folds.",
         stacklevel=2,
     )
     return np.minimum(window, longest)

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from scipy.special import chdtrc
 
+from skjm._model.cox import CoxBaseline
 from skjm._model.states import StateGraph
 
 
@@ -18,9 +19,6 @@ def why_unranked(model: Any) -> str | None:
         return "it has no likelihood"
     if not model.converged_:
         return "it did not converge"
-    penalty = getattr(model, "penalty", None)
-    if any(penalty.values() if isinstance(penalty, Mapping) else [penalty]):
-        return "it is penalised, so its likelihood is not at a maximum"
     if model.standard_errors == "sampling":
         return "sampling weights make its likelihood a pseudo-likelihood"
     return None
@@ -37,7 +35,7 @@ def _basis(model: Any) -> dict[str, Any]:
     profiled = {
         (hazard.name, hazard.transition.clock, hazard.baseline.strata)
         for hazard in inner.hazards
-        if _is_cox(model.baseline_hazard, hazard.name)
+        if isinstance(hazard.baseline, CoxBaseline)
     }
     return {
         "only one of them models events (use link='none' for the separate models)": bool(moves),
@@ -46,18 +44,14 @@ def _basis(model: Any) -> dict[str, Any]:
         },
         "they model different event records": (moves, getattr(model, "_event_digest", None)),
         "they were fitted to different visits or marker values": model._marker_digest,
-        "they give a marker different families": {
-            (marker.name, str(marker.parsed.family)) for marker in inner.markers
+        "one has a density for marker values that the other has a probability for": {
+            (marker.name, marker.family.is_normal and str(marker.parsed.family))
+            for marker in inner.markers
         },
         "a Cox baseline is comparable only with a Cox baseline on the same strata": profiled,
         "only one of them uses REML (pass reml=False)": reml,
         "they use REML with different fixed effects (pass reml=False)": reml and fixed,
     }
-
-
-def _is_cox(baseline: Any, transition: str) -> bool:
-    own = baseline[transition] if isinstance(baseline, Mapping) else baseline
-    return (own if isinstance(own, str) else type(own).__name__).lower().startswith("cox")
 
 
 def group_models(models: Mapping[str, Any]) -> tuple[list[list[str]], list[str]]:
@@ -79,17 +73,26 @@ def group_models(models: Mapping[str, Any]) -> tuple[list[list[str]], list[str]]
     return groups, reasons
 
 
-def link_tests(models: Mapping[str, Any], groups: list[list[str]]) -> pd.DataFrame:
-    """Return the likelihood-ratio test for each pair that differs by link terms alone."""
-    rows = {}
+def link_tests(
+    models: Mapping[str, Any], groups: list[list[str]]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return the likelihood-ratio tests of pairs that differ by links alone, and why any is not."""
+    rows, reasons = {}, []
     for name, null in (pair for group in groups for pair in permutations(group, 2)):
         (rest, links), (null_rest, null_links) = _split(models[name]), _split(models[null])
-        if rest == null_rest and links > null_links:
+        if rest != null_rest or not links > null_links:
+            continue
+        untested = f"The link of {name!r} is not tested against {null!r}"
+        if models[name].penalty or models[null].penalty:
+            reasons.append(f"{untested}: under a penalty the ratio is not chi-squared.")
+        elif any(term.startswith("frailty") for _, term in links - null_links):
+            reasons.append(f"{untested}: for a frailty the ratio is not chi-squared.")
+        else:
             gain = models[name].log_likelihood_ - models[null].log_likelihood_
             statistic, df = max(2 * gain, 0.0), len(links - null_links)
             rows[name, null] = statistic, df, chdtrc(df, statistic)
     index = pd.MultiIndex.from_tuples(rows, names=["model", "against"])
-    return pd.DataFrame(list(rows.values()), index, ["statistic", "df", "p"])
+    return pd.DataFrame(list(rows.values()), index, ["statistic", "df", "p"]), reasons
 
 
 def _split(model: Any) -> tuple[Any, set[Any]]:

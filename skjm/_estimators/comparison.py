@@ -21,7 +21,7 @@ COEFFICIENTS, HAZARD_RATIOS, VARIANCES = "Coefficients", "Hazard ratios", "Varia
 _STATISTICS = ["estimate", "lower", "upper", "p"]
 _CRITERIA = {
     "subjects": ("Subjects", ",.0f"),
-    "parameters": ("Parameters", ",.0f"),
+    "parameters": ("Parameters", ".4g"),
     "log_likelihood": ("Log-likelihood", ",.2f"),
     "aic": ("AIC", ",.1f"),
     "bic": ("BIC", ",.1f"),
@@ -76,14 +76,14 @@ def compare(models: Mapping[str, Any], *, level: float = 0.95) -> Comparison:
     """
     fitted = read_models(models)
     groups, notes = group_models(fitted)
-    tests = link_tests(fitted, groups)
+    tests, untested = link_tests(fitted, groups)
     alerts = [
         f"{name!r}{'' if model.converged_ else ' DID NOT CONVERGE'}: {finding.message}"
         for name, model in fitted.items()
         for finding in model.findings_
         if finding.kind != "data"
     ]
-    notes = [*alerts, *notes, *([_ABOUT_THE_TEST] if len(tests) else [])]
+    notes = [*alerts, *notes, *untested, *([_ABOUT_THE_TEST] if len(tests) else [])]
     return Comparison(side_by_side(fitted, level), _criteria(fitted, groups), tests, notes, level)
 
 
@@ -133,7 +133,7 @@ def _criteria(models: Mapping[str, Any], groups: list[list[str]]) -> pd.DataFram
         name: {
             "assumption": model.missingness_.assumption,
             "subjects": model.n_subjects_,
-            "parameters": len(model.params_),
+            "parameters": getattr(model, "n_parameters_", len(model.params_)),
             **{key: getattr(model, f"{key}_", np.nan) for key in ("log_likelihood", "aic", "bic")},
         }
         for name, model in models.items()

@@ -37,7 +37,7 @@ def marker_residuals(estimator: Any, X: pd.DataFrame, y: Any = None) -> pd.DataF
         Indexed by (marker, id, time), for the values that the likelihood uses: ``observed``,
         ``fitted``, their difference ``residual``, and ``standardized``, which has unit variance
         under the model. For a marker that is not Gaussian, the last is a Pearson residual, and
-        its mean and variance come from 400 seeded draws.
+        its mean and variance come from 400 seeded draws. Ordinal levels count 0, 1, ...
 
     Examples
     --------
@@ -55,7 +55,7 @@ def marker_residuals(estimator: Any, X: pd.DataFrame, y: Any = None) -> pd.DataF
     for marker in model.markers:
         seen, own = marker.observe(cohort), model.effects.of[marker.name]
         places, effects = cohort.at_visits(seen.visit), means[seen.subject, own]
-        if marker.parsed.family == "gaussian":
+        if not marker.family.has_rows:
             fitted = seen.fixed @ theta[marker.columns] + (seen.random * effects).sum(axis=1)
             # Var(y − fitted) = σ² − z'Vz: the fitted value has moved towards the observed one.
             cov, noise = covariances[seen.subject, own, own], final.residual_sd_[marker.name] ** 2

@@ -17,15 +17,12 @@ def smooth(x: Floats, y: Floats, bandwidth: float = 0.1) -> pd.Series:
     span = np.ptp(x) if len(x) else 0.0
     if not span:
         return pd.Series(y, x).groupby(level=0).mean()
-    u, grid = (x - x.min()) / span, np.linspace(0, 1, _POINTS)
+    u = (x - x.min()) / span
+    grid = np.unique(np.rint(u * _POINTS)) / _POINTS  # none in a gap, as between waves of visits
     cell = np.unique(np.rint(u * _BINS), return_inverse=True)[1]
     sums = np.array([np.bincount(cell, each) for each in (u**0, u, u * u, y, u * y)]).T
     distance = np.abs(grid[:, None] - sums[:, 1] / sums[:, 0])
-    # Where points are sparse, as between waves of visits, the kernel widens to hold half of them.
-    counts = np.broadcast_to(sums[:, 0], distance.shape)
-    half = np.quantile(distance, 0.5, axis=1, weights=counts, method="inverted_cdf")
-    two_bins = np.partition(distance, 1, axis=1)[:, 1]
-    width = np.maximum(bandwidth, np.maximum(half, two_bins) / 1.5)[:, None]
+    width = np.maximum(bandwidth, np.partition(distance, 1, axis=1)[:, 1:2] / 2)  # holds two bins
     moments = np.exp(-0.5 * (distance / width) ** 2) @ sums
     mean_u, mean_uu, mean_y, mean_uy = (moments[:, 1:] / moments[:, :1]).T
     slope = (mean_uy - mean_u * mean_y) / (mean_uu - mean_u**2)

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from skjm._data.cohort import check_cohort
-from skjm._typing import Seed
+from skjm._data.cohort import Places, check_cohort
+from skjm._kernels.families import LOGISTIC
+from skjm._typing import Floats, Seed
 from skjm.diagnostics._inputs import mixed_model
 from skjm.metrics._risk_set import read_landmarks, read_window
 from skjm.plot._base import Display, colour, curve, plain
@@ -93,6 +94,7 @@ class SubjectDisplay(Display):
         cohort, chosen = check_cohort(X), choose_marker(final, marker)
         seen = chosen.observe(cohort)
         time = pd.Index(cohort.visits.times[seen.visit], name=cohort.time)
+        values = _as_predicted(chosen, final._theta, seen.values, cohort.at_visits(seen.visit))
         options = {"state": state, "interval": interval, "n_draws": n_draws}
         paths, risks = {}, {}
         for each in landmarks.tolist():
@@ -102,7 +104,7 @@ class SubjectDisplay(Display):
             risk = final.predict_risk(X, each + np.linspace(0, window, 25), event=event, **options)
             paths[each], risks[each] = path.droplevel(0), risk.droplevel(0)
         trajectory, risk = (pd.concat(each, names=["landmark"]) for each in (paths, risks))
-        visits, name = pd.Series(seen.values, time, name=chosen.name), final._target(event)[0]
+        visits, name = pd.Series(values, time, name=chosen.name), final._target(event)[0]
         return cls(visits, trajectory, risk, event=" or ".join(name)).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -124,3 +126,13 @@ class SubjectDisplay(Display):
         for panel in grid[1]:
             panel.set_ylim(0, min(1, 1.05 * self.risk.to_numpy().max()) or 1)
         return self
+
+
+def _as_predicted(marker: Any, theta: Floats, values: Floats, places: Places) -> Floats:
+    """Put observed values on the scale of `predict_marker`: levels, or shares of successes."""
+    if marker.levels:
+        base, heights, _ = marker.family.steps(theta[marker.own])
+        return np.cumsum([base, *heights])[values.astype(int)]
+    if marker.family.link_family == LOGISTIC:
+        return values / np.maximum(marker.family.most(places), 1)
+    return values
