@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,3 +138,16 @@ def log_score(window: Window, risk: Floats) -> float:
     """Return the weighted mean log probability that was given to what happened."""
     probability = np.clip(np.where(window.case, risk, 1 - risk), 1e-15, 1)
     return float(np.average(np.log(probability), weights=window.weight))
+
+
+def score_window(
+    outcome: Outcome,
+    landmark: Any,
+    window: Any,
+    target: tuple[list[str], list[str]],
+    weights: Floats,
+    predict: Callable[[Any], Floats],
+) -> float:
+    """Return the log score of subjects at risk; ``predict`` gives their risks in a window."""
+    window = followed_window(first_exit(outcome, *target), landmark, window)
+    return log_score(observe_window(outcome, landmark, window, *target, weights), predict(window))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from skjm._data.cohort import Cohort, check_cohort
-from skjm._data.landmark import at_risk, log_score, observe_window
+from skjm._data.landmark import at_risk, first_exit, longest_window, score_window
 from skjm._engine.prediction import Reader, Uncertainty, history, probabilities
 from skjm._engine.threads import serial_blas
 from skjm._estimators.mixed_base import RandomEffectsEstimator, read_times, tidy
@@ -263,13 +264,16 @@ class RiskPredictor(RandomEffectsEstimator):
 
         Only subjects at risk at the landmark count. Without a landmark, it is the mean over all
         subjects of their scores summed over four consecutive windows, which end at the 20%, 40%,
-        60% and 80% quantiles of the training event times. Greater is better.
+        60% and 80% quantiles of the training event times. No window outlasts the follow-up in
+        ``y``; one that was asked for is shortened with a warning. Greater is better.
         """
         check_is_fitted(self)
         everyone = self._model.require_events(check_cohort(X, y, needs_outcome=True))
         weights = everyone.read_weights(sample_weight)
         if all(value is None for value in (landmark, window, self.landmark, self.window)):
-            windows = [(start, stop - start) for start, stop in pairwise(self._score_cuts)]
+            exits = first_exit(everyone.events.take(weights > 0), *self._target(None))
+            cuts = np.unique(np.minimum(self._score_cuts, longest_window(exits, 0.0)))
+            windows = [(start, stop - start) for start, stop in pairwise(cuts)]
             share = weights.sum()
         else:
             windows, share = [(landmark, window)], None
@@ -291,11 +295,10 @@ class RiskPredictor(RandomEffectsEstimator):
         if not len(rows):
             return 0.0, 0.0
         cohort, landmark, window = cohort.take(rows), landmark[rows], window[rows]
-        seen = observe_window(cohort.events, landmark, window, *self._target(None), weights[rows])
-        if not seen.weight.any():
-            return 0.0, 0.0
-        risk = self._risk(history(self._model, cohort, landmark, None), landmark, window, None)
-        return log_score(seen, risk) * weights[rows].sum(), weights[rows].sum()
+        known, weights = history(self._model, cohort, landmark, None), weights[rows]
+        predict = partial(self._risk, known, landmark, event=None)
+        mean = score_window(cohort.events, landmark, window, self._target(None), weights, predict)
+        return mean * weights.sum(), weights.sum()
 
     def _target(self, event: str | None) -> tuple[list[str], list[str]]:
         """Return the events whose probability `predict` gives, and those that rule them out."""

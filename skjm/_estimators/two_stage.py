@@ -14,15 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from skjm._data.cohort import Cohort, Places, check_cohort
-from skjm._data.landmark import (
-    Exits,
-    at_risk,
-    first_exit,
-    followed_window,
-    log_score,
-    observe_window,
-    target_in,
-)
+from skjm._data.landmark import Exits, at_risk, first_exit, score_window, target_in
 from skjm._data.messages import require_known
 from skjm._data.outcome import Outcome
 from skjm._estimators.base import SubjectEstimator
@@ -271,11 +263,13 @@ class TwoStageEstimator(SubjectEstimator):
         if not len(cohort):
             raise ValueError(f"No subject is at risk at landmark {self._landmark:g}.")
         outcome = cohort.events
-        events, competing = target_in(outcome, None) if len(outcome.names) == 1 else self._events
-        exits = first_exit(outcome, events, competing)
-        window = followed_window(exits, self._landmark, self._time("window", None, cohort))
-        seen = observe_window(outcome, self._landmark, window, events, competing, cohort.weights)
-        return log_score(seen, self.predict(_frame(cohort), window=window))
+        target = target_in(outcome, None) if len(outcome.names) == 1 else self._events
+
+        def predict(window: Floats) -> Floats:
+            return self.predict(_frame(cohort), window=window)
+
+        window = self._time("window", None, cohort)
+        return score_window(outcome, self._landmark, window, target, cohort.weights, predict)
 
     def _missingness(self) -> Missingness:
         observed = "the covariates and the marker's observed values"
