@@ -74,7 +74,7 @@ def target_in(outcome: Outcome, event: str | None) -> tuple[list[str], list[str]
     """Return an event, or all of them, and the others that nobody is followed beyond."""
     if event is None:
         return list(outcome.names), []
-    beyond = (outcome.onset < outcome.time[:, [outcome.index(event)]]).any(axis=0)
+    beyond: Any = (outcome.onset < outcome.time[:, [outcome.index(event)]]).any(axis=0)
     others = zip(outcome.names, beyond, strict=True)
     return [event], [name for name, followed in others if name != event and not followed]
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from skjm._data.tables import as_listed
 from skjm._engine.inference import check_level
 from skjm._estimators.comparability import group_models, link_tests
 from skjm._estimators.missingness import unwrap
@@ -112,7 +113,7 @@ def side_by_side(models: Mapping[str, Any], level: float) -> pd.DataFrame:
     labels.sort(key=lambda label: (sections.index(label[0]), blocks.index(label[:2])))
     index = pd.MultiIndex.from_tuples(labels, names=["section", "submodel", "term"])
     aligned = {name: table.reindex(index) for name, table in tables.items()}
-    return pd.concat(aligned, axis=1, names=["model", "statistic"])
+    return as_listed(pd.concat(aligned, axis=1, names=["model", "statistic"]))
 
 
 def _estimates(model: Any, level: float) -> pd.DataFrame:
@@ -178,7 +179,7 @@ class Comparison:
         fit.index = pd.MultiIndex.from_product([["Fit"], [""], fit.index])
         fit.columns = pd.MultiIndex.from_product([fit.columns, ["estimate"]])
         table = pd.concat([self.estimates, fit.reindex(columns=self.estimates.columns)])
-        return table.rename_axis(self.estimates.index.names)
+        return as_listed(table).rename_axis(self.estimates.index.names)
 
     def _header(self) -> list[str]:
         return ["", *[f"Estimate ({100 * self.level:g}% CI)", "p"] * len(self.criteria)]
@@ -269,8 +270,8 @@ def _cells(estimate: float, lower: float, upper: float, p: float) -> tuple[str, 
     if not 0 < width < np.inf:
         return f"{number(estimate)} (no interval)", ""
     # Enough decimals to show the interval's width, and a small hazard ratio, to two digits.
-    size = min(width, estimate) if lower > 0 else width
-    decimals = 1 - int(np.floor(np.log10(size)))
-    plain = -3 < decimals < 5 and max(abs(lower), abs(upper)) < 1e7
-    show = f"{{:z.{max(decimals, 0)}f}}".format if plain else number
-    return f"{show(estimate)} ({show(lower)}, {show(upper)})", "" if np.isnan(p) else p_value(p)
+    size, largest = min(width, estimate) if lower > 0 else width, max(abs(lower), abs(upper))
+    decimals = max(1 - int(np.floor(np.log10(size))), 0)
+    style = f"z,.{decimals}f" if decimals < 5 or abs(estimate) > 0.01 else ".1e"
+    shown = [format(x, style if largest < 1e7 else ".4g") for x in (estimate, lower, upper)]
+    return "{} ({}, {})".format(*shown), "" if np.isnan(p) else p_value(p)

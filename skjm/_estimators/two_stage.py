@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -118,6 +118,11 @@ class TwoStageEstimator(SubjectEstimator):
         """
         if not isinstance(self.mixed_model, RandomEffectsEstimator):
             raise TypeError(f"mixed_model must be an LMMEstimator, not {self.mixed_model!r}.")
+        last = _last_step(self.survival_model)
+        if not hasattr(last, "fit") or (
+            is_regressor(last) and last.__module__.startswith("sklearn")
+        ):
+            raise TypeError(f"survival_model must be a scikit-survival model, not {last!r}.")
         cohort = check_cohort(X, y, sample_weight, needs_outcome=True)
         landmark, window = (self._time(name, None, cohort) for name in ("landmark", "window"))
         if np.ndim(self.landmark) or np.ndim(self.window) or not window[0] > 0:
@@ -280,6 +285,11 @@ def _frame(cohort: Cohort) -> pd.DataFrame:
     return cohort.subjects.assign(visits=cohort.visits)
 
 
+def _last_step(model: Any) -> Any:
+    model = getattr(model, "best_estimator_", model)
+    return model[-1] if hasattr(model, "steps") else model
+
+
 class _Cause:
     """A survival model of one cause, for which the others are censoring."""
 
@@ -306,8 +316,7 @@ class _Cause:
 
     @staticmethod
     def _has_curves(model: Any) -> bool:
-        model = getattr(model, "best_estimator_", model)
-        last = model[-1] if hasattr(model, "steps") else model
+        last = _last_step(model)
         return (
             hasattr(last, "predict_survival_function")
             and getattr(last, "fit_baseline_model", True)

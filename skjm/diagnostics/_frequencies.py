@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skjm._data.cohort import Cohort, split_visits
+from skjm._data.cohort import Cohort
 from skjm._data.landmark import first_exit
 from skjm._data.messages import require_known
 from skjm._estimators.features import value_and_slope
@@ -58,7 +58,8 @@ def event_frequencies(
     -------
     DataFrame
         Indexed by (start, stop, group): the number ``at_risk``, the mean ``predicted`` risk, and
-        the Aalen-Johansen estimate ``observed`` with ``lower`` and ``upper``.
+        the Aalen-Johansen estimate ``observed`` with ``lower`` and ``upper``. A window stops
+        where the follow-up of those at risk does.
 
     Examples
     --------
@@ -76,7 +77,7 @@ def event_frequencies(
         raise ValueError("times must be two or more increasing times.")
     tables = {}
     for start, stop in pairwise(edges.tolist()):
-        subjects, known, window = trial.at(start, stop - start)
+        subjects, known, window = trial.at(start, stop - start, warn=False)
         groups = _groups(trial, subjects, known, window, by).remove_unused_categories()
         table = subjects.by_group(trial.risk(known, start, window), window, groups.codes, level)
         tables[start, start + window] = table.set_axis(groups.categories)
@@ -105,7 +106,7 @@ def _groups(
         return _thirds(_last_value(cohort, by, subjects.landmark)[subjects.rows])
     model = getattr(trial.final, "mixed_model_", trial.final)
     estimated = value_and_slope(model, known, subjects.landmark, window)
-    columns = [*split_visits(trial.X)[0], *cohort.visits.table]
+    columns = [*cohort.subjects, *cohort.visits.table]
     require_known("column or estimate in by", by, [*estimated, *columns])
     return _thirds(estimated[by].to_numpy())
 

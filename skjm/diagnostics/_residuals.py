@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skjm._data.cohort import Cohort, Places
+from skjm._data.tables import as_listed
 from skjm._engine.posterior import Posterior
 from skjm._engine.threads import chunks, serial_blas, thread_map
 from skjm._engine.trajectories import LEVEL, random_effects
@@ -67,7 +68,7 @@ def marker_residuals(estimator: Any, X: pd.DataFrame, y: Any = None) -> pd.DataF
         columns["standardized"] = residual / np.sqrt(np.where(variance > 0, variance, np.nan))
         index = pd.MultiIndex.from_arrays([cohort.ids[seen.subject], places.time])
         tables[marker.name] = pd.DataFrame(columns, index)
-    return pd.concat(tables).rename_axis(["marker", cohort.ids.name or "id", "time"])
+    return as_listed(pd.concat(tables)).rename_axis(["marker", cohort.ids.name or "id", "time"])
 
 
 def _drawn_moments(

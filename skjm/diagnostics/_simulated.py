@@ -12,6 +12,7 @@ import pandas as pd
 from skjm._data.cohort import Cohort
 from skjm._data.landmark import first_exit
 from skjm._data.outcome import Outcome, read_outcome
+from skjm._data.tables import as_listed
 from skjm._engine.inference import check_level
 from skjm._engine.posterior import Posterior
 from skjm._engine.threads import chunks, serial_blas, thread_map
@@ -102,7 +103,7 @@ def markers_before_dropout(
         tables[marker.name] = pd.DataFrame(columns, index)
     if not tables:
         raise ValueError("X has no marker values from before the first event.")
-    return pd.concat(tables, names=["marker"])
+    return as_listed(pd.concat(tables, names=["marker"]))
 
 
 def _refuse_observed_values_in_hazards(model: Any) -> None:

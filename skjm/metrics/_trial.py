@@ -11,7 +11,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from skjm._data.cohort import check_cohort
-from skjm._data.landmark import followed_window, target_in
+from skjm._data.landmark import followed_window, longest_window, target_in
 from skjm._estimators.base import SubjectEstimator
 from skjm._estimators.missingness import transformed, unwrap
 from skjm._typing import Floats
@@ -41,12 +41,16 @@ class Trial:
         if len(outcome.names) == sum(map(len, self.target)) == 1:
             self.target = target_in(outcome, None)  # a lone event may go by another name
 
-    def at(self, landmark: float, window: float) -> tuple[RiskSet, Any, float]:
+    def at(
+        self, landmark: float, window: float, *, warn: bool = True
+    ) -> tuple[RiskSet, Any, float]:
         """Return those at risk, their ``X`` as it was then, and the window that can be judged."""
         cohort = self.cohort
         subjects = RiskSet(cohort.events, cohort.ids, self.weights, landmark, self.target)
         known = cohort.take(subjects.rows).until(np.full(len(subjects.rows), landmark))
         X = self.X.take(subjects.rows).assign(visits=known.visits)
+        if not warn:
+            window = min(window, longest_window(subjects.exits, landmark))
         window = float(followed_window(subjects.exits, landmark, window))
         return subjects, transformed(self.transformers, X), window
 

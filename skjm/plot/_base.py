@@ -16,6 +16,8 @@ MOST_PANELS = 36
 class Display:
     """A figure's numbers. After ``plot``, ``ax_`` holds its axes and ``figure_`` its figure."""
 
+    ax_: Any
+
     def _axes(self, ax: Axes | None, size: tuple[float, float] = (6.0, 4.2)) -> Axes:
         """Return the given axes, or those of a new figure."""
         (only,) = self._panels(ax, 1, 1, size).flat
@@ -36,7 +38,7 @@ class Display:
         if np.size(ax) != rows * columns:
             raise ValueError(f"ax must hold {rows * columns} axes, not {np.size(ax)}.")
         grid = np.reshape(ax, (rows, columns))
-        self.ax_: Any = grid
+        self.ax_ = grid
         self.figure_ = grid[0, 0].figure
         return grid
 

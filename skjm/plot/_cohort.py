@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from skjm._data.cohort import Cohort, check_cohort
 from skjm._data.landmark import Exits, first_exit, target_in
+from skjm._data.tables import as_listed
 from skjm._model.formula import Design, column_term, parse_terms, variables
 from skjm._typing import Floats, Ints
 from skjm.diagnostics._inputs import subject_groups
@@ -22,7 +23,8 @@ class CohortDisplay(Display):
     """Smoothed and linear marker trajectories, and the incidence of each event, by group.
 
     The trajectories describe those still observed, so attrition bends them. Incidence is the
-    Aalen-Johansen estimate, which allows for delayed entry and for competing events.
+    Aalen-Johansen estimate, which allows for delayed entry and for competing events. Under delayed
+    entry, an event while few have entered moves the whole curve, as its wide band then shows.
 
     Attributes
     ----------
@@ -120,10 +122,10 @@ def _marker_values(cohort: Cohort, marker: str) -> tuple[Ints, Floats]:
     names = variables(terms, cohort)
     filled = [~np.isnan(cohort.column(name)) for name in names]
     filled = [each for name, each in zip(names, filled, strict=True) if cohort.is_visit_level(name)]
-    visit = np.flatnonzero(np.all(filled, axis=0)) if filled else []
+    visit = np.flatnonzero(np.all(filled, axis=0) if filled else False)
     if len(terms) != 1 or not len(visit):
         raise ValueError(f"marker={marker!r} must be one quantity with values at visits.")
-    return np.asarray(visit), Design.learn(terms, cohort.at_visits(np.asarray(visit)))[1][:, 0]
+    return visit, Design.learn(terms, cohort.at_visits(visit))[1][:, 0]
 
 
 def _incidences(cohort: Cohort, groups: pd.Categorical, level: float) -> pd.DataFrame:
@@ -136,4 +138,4 @@ def _incidences(cohort: Cohort, groups: pd.Categorical, level: float) -> pd.Data
             entry = None if outcome.entry is None else outcome.entry[own]
             part = Exits(*(field[own] for field in exits))
             tables[event, name] = incidence(part, cohort.weights[own], times, level, entry)
-    return pd.concat(tables, names=["event", "group"])
+    return as_listed(pd.concat(tables, names=["event", "group"]))

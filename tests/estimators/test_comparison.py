@@ -34,6 +34,7 @@ def test_the_table_holds_each_models_estimates(links):
     assert estimates["Hazard ratios", "death", "b[year] per SD"] == pytest.approx(per_sd)
     assert estimates["Variance components", "random effects", "sd(year)"] == pytest.approx(sd)
     assert estimates["Coefficients", "log(bili)", "year"] == model.params_["log(bili)", "year"]
+    assert "age" in table.loc["Hazard ratios", "death"].index
     assert estimates["Fit", "", "bic"] == model.bic_
 
 

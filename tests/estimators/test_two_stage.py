@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sksurv.ensemble import GradientBoostingSurvivalAnalysis, RandomSurvivalForest
 from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis
@@ -135,3 +136,5 @@ def test_mistakes_are_named(pbc, fitted):
     for message, call in cases.items():
         with pytest.raises(ValueError, match=message):
             call()
+    with pytest.raises(TypeError, match="scikit-survival model, not Ridge"):
+        make(survival=Ridge()).fit(X, y)
