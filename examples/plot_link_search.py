@@ -22,7 +22,7 @@ X, y = skjm.from_long(*skjm.datasets.load_pbc(), id="id", time="year", events={"
 model = skjm.JointModelEstimator("log(bili) ~ year", hazard="trt + age")
 links = ["none", "value", "slope", "value + slope", "random_effects"]
 scoring = {
-    "log_likelihood": lambda model, X, y: model.log_likelihood(X, y) / len(X),
+    "log_likelihood": skjm.metrics.mean_log_likelihood,
     "neg_brier": skjm.metrics.landmark_scorer("neg_brier", landmark=[1, 3, 5], window=3),
     "auc": skjm.metrics.landmark_scorer("auc", landmark=[1, 3, 5], window=3),
 }

@@ -12,7 +12,7 @@ from skjm.metrics._functions import (
     integrated_brier_score,
     log_score,
 )
-from skjm.metrics._scorers import evaluate, landmark_scorer
+from skjm.metrics._scorers import evaluate, landmark_scorer, mean_log_likelihood
 
 __all__ = [
     "auc",
@@ -23,4 +23,5 @@ __all__ = [
     "integrated_brier_score",
     "landmark_scorer",
     "log_score",
+    "mean_log_likelihood",
 ]

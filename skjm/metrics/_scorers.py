@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skjm._data.messages import require_known
+from skjm._estimators.missingness import transformed, unwrap
 from skjm.metrics._risk_set import read_landmarks, read_window
 from skjm.metrics._trial import Trial
 
@@ -170,3 +171,30 @@ def landmark_scorer(
     require_known("scorer", name, [f"neg_{m}" if m in _LOSSES else m for m in MEASURES])
     read_landmarks(landmark)
     return LandmarkScorer(name, landmark, read_window(window), event)
+
+
+def mean_log_likelihood(estimator: Any, X: pd.DataFrame, y: Any = None) -> float:
+    """Return the log-likelihood per subject. Pass this function itself as ``scoring=``.
+
+    It is the most sensitive score for choosing a link, and looks through pipelines. Use it only
+    among candidates that model the same marker values, on one scale, and the same event records,
+    without a Cox baseline.
+
+    Parameters
+    ----------
+    estimator : mixed or joint model
+    X, y
+        From :func:`skjm.from_long`.
+
+    Examples
+    --------
+    >>> import skjm
+    >>> X, _ = skjm.from_long(*skjm.datasets.load_pbc(), id="id", time="year")
+    >>> model = skjm.LMMEstimator("log(bili) ~ year").fit(X[:200])
+    >>> skjm.metrics.mean_log_likelihood(model, X[200:]) < 0
+    True
+    """
+    transformers, final = unwrap(estimator)
+    if not hasattr(final, "log_likelihood"):
+        raise TypeError(f"{type(final).__name__} has no likelihood. Use a landmark_scorer.")
+    return float(final.log_likelihood(transformed(transformers, X), y)) / len(X)

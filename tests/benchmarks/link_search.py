@@ -26,7 +26,7 @@ TRUTHS = {
 # With straight trajectories, the slope is the random slope plus a constant.
 CONTAINED_IN = {"value": ["value + slope"], "slope": ["value + slope", "random_effects"]}
 SCORING = {
-    "log-likelihood": lambda model, X, y: model.log_likelihood(X, y),
+    "log-likelihood": skjm.metrics.mean_log_likelihood,
     "default score": lambda model, X, y: model.score(X, y),
     "Brier": skjm.metrics.landmark_scorer("neg_brier", landmark=2, window=3),
 }

@@ -52,6 +52,11 @@ def test_cross_validation(model, pbc):
     assert scores["test_score"][0] == pytest.approx(-skjm.metrics.brier_score(y[:156], alone, **AT))
 
 
+def test_the_likelihood_scorer_looks_through_a_pipeline(pbc):
+    found = skjm.metrics.mean_log_likelihood(piped(MODELS["joint"]).fit(*pbc), *pbc)
+    assert found * 312 == pytest.approx(clone(MODELS["joint"]).fit(*pbc).log_likelihood_, abs=0.05)
+
+
 @pytest.mark.parametrize("scoring", [BRIER, None], ids=["Brier", "default"])
 def test_a_nested_search_finds_the_link(pbc, scoring):
     grid = {"model__link": ["none", "value"]}

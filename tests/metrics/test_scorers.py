@@ -49,6 +49,25 @@ def test_later_visits_the_batch_and_its_order_never_change_a_prediction(pipeline
         np.testing.assert_allclose(pipeline.predict(batch), expected[batch.index], atol=1e-9)
 
 
+def test_nothing_leaks_through_time_varying_covariates_into_any_kind_of_prediction(cohort):
+    model = skjm.JointModelEstimator(
+        "cognition ~ t + practice", hazard="cognition", structure="illness-death", random="1"
+    ).fit(cohort[0][:600], cohort[1][:600])
+    X = cohort[0][600:630]
+    long = skjm.to_long(X)
+    long.loc[long.t > 1, ["cognition", "practice"]] = 9
+    long = pd.concat([long, long.assign(t=1.001 + long.t, cognition=-9, practice=5)])
+    changed = skjm.from_long(long, id="id", time="t")[0].iloc[[17, 3, 25]]
+    options = {"times": [1.5, 3], "interval": 0.9, "n_draws": 4}
+    calls = {"predict_random_effects": {}} | {
+        f"predict_{name}": options
+        for name in ("risk", "cumulative_incidence", "state_probabilities", "marker")
+    }
+    for name, arguments in calls.items():
+        found, expected = (getattr(model, name)(x, landmark=1, **arguments) for x in (changed, X))
+        np.testing.assert_allclose(found, expected.reindex(found.index), atol=1e-9)
+
+
 def noise(n, seed):
     """A marker unrelated to the event, though the number of visits gives the event time away."""
     rng = np.random.default_rng(seed)
