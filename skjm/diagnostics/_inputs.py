@@ -23,6 +23,12 @@ def mixed_model(estimator: Any, X: Any) -> tuple[Any, Any]:
     return final, transformed(transformers, X)
 
 
+def require_independent_residuals(model: Any) -> None:
+    """Refuse a model whose values are correlated even given the random effects."""
+    if (residual := getattr(model, "residual", "independent")) != "independent":
+        raise ValueError(f"This check needs residual='independent', not {residual!r}.")
+
+
 def subject_groups(cohort: Cohort, by: str | None) -> pd.Categorical:
     """Return each subject's level of a subject-level column; one group without it."""
     if by is None:

@@ -15,7 +15,7 @@ from skjm._engine.trajectories import LEVEL, random_effects
 from skjm._model.markers import MarkerModel
 from skjm._model.transitions import spells
 from skjm._typing import Floats
-from skjm.diagnostics._inputs import mixed_model
+from skjm.diagnostics._inputs import mixed_model, require_independent_residuals
 
 _DRAWS = 400
 
@@ -29,6 +29,7 @@ def marker_residuals(estimator: Any, X: pd.DataFrame, y: Any = None) -> pd.DataF
     Parameters
     ----------
     estimator : mixed or joint model
+        With independent residuals.
     X, y
         From :func:`skjm.from_long`. A mixed model needs no ``y``.
 
@@ -49,6 +50,7 @@ def marker_residuals(estimator: Any, X: pd.DataFrame, y: Any = None) -> pd.DataF
     (1945, 4)
     """
     final, X = mixed_model(estimator, X)
+    require_independent_residuals(final)
     model, theta, cohort = final._model, final._theta, final._check(X, y, None)
     with serial_blas():
         means, covariances = random_effects(model, theta, cohort, final.n_jobs)

@@ -18,7 +18,7 @@ from skjm._engine.posterior import Posterior
 from skjm._engine.threads import chunks, serial_blas, thread_map
 from skjm._engine.trajectories import LEVEL, effect_moments
 from skjm._typing import Floats, Ints, Seed
-from skjm.diagnostics._inputs import mixed_model
+from skjm.diagnostics._inputs import mixed_model, require_independent_residuals
 from skjm.metrics._ranks import quantile_groups
 
 MOST_SIMULATIONS = 10_000
@@ -44,7 +44,7 @@ def markers_before_dropout(
     Parameters
     ----------
     estimator : mixed or joint model
-        Its hazards must not hold a marker's last observed value.
+        With independent residuals, and no marker's last observed value in a hazard.
     X, y
         From :func:`skjm.from_long`.
     n_bins : int, default=6
@@ -76,6 +76,7 @@ def markers_before_dropout(
         raise ValueError(f"n_simulations must be 2 to {MOST_SIMULATIONS:,}, not {n_simulations!r}.")
     tails = [(1 - check_level(level)) / 2, (1 + level) / 2]
     final, X = mixed_model(estimator, X)
+    require_independent_residuals(final)
     model, rng, cohort = final._model, np.random.default_rng(random_state), final._check(X, y, None)
     _refuse_observed_values_in_hazards(model)
     mean, root = _effects_given_events(final, cohort)

@@ -5,6 +5,7 @@ python -m tests.benchmarks.link_search time
 """
 
 import argparse
+import time
 import timeit
 
 import numpy as np
@@ -74,8 +75,9 @@ def time_on_pbc():
     scorers = {"Brier": brier, "log-likelihood": SCORING["log-likelihood"], "default score": None}
     for name, scoring in scorers.items():
         search = GridSearchCV(model, {"link": LINKS}, scoring=scoring, error_score="raise")
-        seconds = min(timeit.repeat(lambda search=search: search.fit(X, y), number=1, repeat=4))
-        print(f"{name}: {seconds:.2f} s for 25 fits, their scores and the refit")
+        timer = timeit.Timer(lambda search=search: search.fit(X, y), timer=time.process_time)
+        seconds = min(timer.repeat(4, number=1))
+        print(f"{name}: {seconds:.2f} s of processor time for 25 fits, their scores and the refit")
 
 
 if __name__ == "__main__":

@@ -152,8 +152,12 @@ def test_mistakes_are_named(pbc, pbc_model):
         diagnostics.markers_before_dropout(pbc_model, X, y, n_simulations=10**6)
     with pytest.raises(ValueError, match="same order"):
         diagnostics.martingale_residuals(pbc_model, X, y[::-1])
+    mixed = skjm.LMMEstimator("bili ~ year").fit(X)
     with pytest.raises(TypeError, match="no events"):
-        diagnostics.martingale_residuals(skjm.LMMEstimator("bili ~ year").fit(X), X, y)
+        diagnostics.martingale_residuals(mixed, X, y)
+    for check in (diagnostics.marker_residuals, diagnostics.markers_before_dropout):
+        with pytest.raises(ValueError, match="needs residual='independent'"):
+            check(mixed.set_params(residual="ar1"), X, y)
     with pytest.raises(ValueError, match="Did you mean 'slope'"):
         diagnostics.event_frequencies(pbc_model, X, y, by="slop")
     with pytest.raises(ValueError, match="the limit is 20"):
