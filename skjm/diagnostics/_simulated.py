@@ -77,10 +77,23 @@ def markers_before_dropout(
     tails = [(1 - check_level(level)) / 2, (1 + level) / 2]
     final, X = mixed_model(estimator, X)
     require_independent_residuals(final)
-    model, rng, cohort = final._model, np.random.default_rng(random_state), final._check(X, y, None)
-    _refuse_observed_values_in_hazards(model)
-    mean, root = _effects_given_events(final, cohort)
+    _refuse_observed_values_in_hazards(final._model)
+    cohort, rng = final._check(X, y, None), np.random.default_rng(random_state)
     outcome = cohort.outcome or read_outcome(y, cohort.ids)
+    return _compare(final, cohort, outcome, n_bins, n_simulations, tails, rng)
+
+
+def _compare(
+    final: Any,
+    cohort: Cohort,
+    outcome: Outcome,
+    n_bins: int,
+    n_simulations: int,
+    tails: list[float],
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    model = final._model
+    mean, root = _effects_given_events(final, cohort)
     (end, way), tables = _ways_of_leaving(outcome), {}
     cohort = replace(cohort, outcome=outcome).until(end)
     for marker in model.markers:
