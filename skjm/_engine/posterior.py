@@ -37,7 +37,7 @@ class Posterior:
     ) -> None:
         self.model, self.n_subjects = model, len(cohort)
         self.measurements = Measurements(model, cohort, seen=markers_seen)
-        self.rule = hermite_rule(1e-4 / 8**level, min(2000 * 3**level, MOST_NODES))
+        self.rule = hermite_rule(5e-4 / 5**level, min(2000 * 3**level, MOST_NODES))
         seen = []
         for hazard in model.hazards:
             origin = model.start_of_risk(cohort)

@@ -27,7 +27,7 @@ from skjm._typing import Floats, Ints
 # (subjects, times, edges), to the wanted probabilities (subjects, times, columns).
 Reader = Callable[[StateGraph, Floats, Floats], Floats]
 
-_TOLERANCE = 5e-4  # between two levels; the finer one is several times closer
+_TOLERANCE = 5e-4  # on the error that two levels suggest
 _LEVELS = 6
 _BATCH = 2_000_000  # subjects × times × draws in memory at once
 
@@ -62,10 +62,13 @@ def probabilities(
     read: Reader,
     uncertainty: Uncertainty | None = None,
     n_jobs: int | None = None,
+    *,
+    by_cause: bool = True,
 ) -> Floats:
     """Return probabilities at each subject's increasing ``times``, given a `history`.
 
-    The axes are subjects, times, columns, and the estimate followed by any interval.
+    The axes are subjects, times, columns, and the estimate followed by any interval. Unless
+    they are ``by_cause``, only the chance of staying is exact, which is much less work.
     """
     occurred = known.events.occurred
     size = times.shape[1] * (1 if uncertainty is None else len(uncertainty.draws))
@@ -81,7 +84,7 @@ def probabilities(
 
         def make(rows: Ints, level: int) -> _Outlook:
             return _Outlook(
-                model, theta, graph, known.take(rows), landmark[rows], times[rows], level
+                model, theta, graph, known.take(rows), landmark[rows], times[rows], level, by_cause
             )
 
         return _refine(make, rows, theta, partial(read, graph), uncertainty)
@@ -110,14 +113,17 @@ def _refine(
     for level in range(1, _LEVELS + 1):
         fine = make(rows[active], level)
         after = read(*fine(theta))
-        moved = (np.abs(after - before).max(axis=(1, 2)) > _TOLERANCE) & (level < _LEVELS)
+        # Halving the cells quarters their error, so a third of the change is still to come.
+        remaining = (after - before) / (3 if fine.every > 1 else 1)
+        moved = (np.abs(remaining).max(axis=(1, 2)) > _TOLERANCE) & (level < _LEVELS)
         done = active[~moved]
-        result[done, ..., 0] = after[~moved]
+        result[done, ..., 0] = (after + remaining * (fine.every > 1))[~moved]
         if uncertainty is not None and len(done):
             settled = make(rows[done], level - 1) if moved.any() or level > 1 else coarse
             draws = np.stack([read(*settled(draw)) for draw in uncertainty.draws], axis=-1)
             tails = [(1 - uncertainty.level) / 2, (1 + uncertainty.level) / 2]
-            result[done, ..., 1:] = np.moveaxis(np.quantile(draws, tails, axis=-1), 0, -1)
+            bounds = np.moveaxis(np.quantile(draws, tails, axis=-1), 0, -1)
+            result[done, ..., 1:] = bounds + (result[done, ..., 0] - before[~moved])[..., None]
         active, before = active[moved], after[moved]
         if not len(active):
             break
@@ -136,10 +142,11 @@ class _Outlook:
         landmark: Floats,
         times: Floats,
         level: int,
+        by_cause: bool,
     ) -> None:
         n, n_times = times.shape
         # One hazard needs no cells between the times; several trade places within a cell.
-        self.every = 1 if len(graph.source) <= 1 else -(-4 // n_times) * 2**level
+        self.every = -(-6 // n_times) * 2**level if by_cause and len(graph.source) > 1 else 1
         edges = np.column_stack([landmark, np.maximum(times, landmark[:, None])])
         steps = np.diff(edges)[:, :, None] * np.arange(self.every) / self.every
         self.edges = np.column_stack([(edges[:, :-1, None] + steps).reshape(n, -1), edges[:, -1]])

@@ -80,12 +80,22 @@ class RiskPredictor(RandomEffectsEstimator):
         return self._risk(known, landmark, self._time("window", window, known), event)
 
     def _risk(self, known: Cohort, landmark: Floats, window: Floats, event: str | None) -> Floats:
-        read = self._risk_reader(event)
-        return self._probabilities(known, landmark, (landmark + window)[:, None], read)[:, 0, 0, 0]
+        return self._risks(known, landmark, (landmark + window)[:, None], event)[:, 0, 0, 0]
 
-    def _risk_reader(self, event: str | None) -> Reader:
+    def _risks(
+        self,
+        known: Cohort,
+        landmark: Floats,
+        times: Floats,
+        event: str | None,
+        uncertainty: Uncertainty | None = None,
+    ) -> Floats:
         event = self._model.event_named(self.event if event is None else event)
-        return lambda graph, _, flow: flow @ graph.leads_to(event)[:, None]
+
+        def read(graph: StateGraph, _: Floats, flow: Floats) -> Floats:
+            return flow @ graph.leads_to(event)[:, None]
+
+        return self._probabilities(known, landmark, times, read, uncertainty, event is not None)
 
     def _probabilities(
         self,
@@ -94,10 +104,19 @@ class RiskPredictor(RandomEffectsEstimator):
         times: Floats,
         read: Reader,
         uncertainty: Uncertainty | None = None,
+        by_cause: bool = True,
     ) -> Floats:
         with serial_blas():
             return probabilities(
-                self._model, self._theta, known, landmark, times, read, uncertainty, self.n_jobs
+                self._model,
+                self._theta,
+                known,
+                landmark,
+                times,
+                read,
+                uncertainty,
+                self.n_jobs,
+                by_cause=by_cause,
             )
 
     def predict_risk(
@@ -134,7 +153,7 @@ class RiskPredictor(RandomEffectsEstimator):
         """
         known, landmark = self._history(X, landmark, state)
         times, uncertainty = read_times(times, known), self._draws(interval, n_draws, random_state)
-        values = self._probabilities(known, landmark, times, self._risk_reader(event), uncertainty)
+        values = self._risks(known, landmark, times, event, uncertainty)
         return tidy(values, known, times, "event", ["risk"]).droplevel("event")
 
     def predict_cumulative_incidence(
@@ -243,7 +262,9 @@ class RiskPredictor(RandomEffectsEstimator):
 
         known, landmark = self._history(X, landmark, state)
         times = read_times(self.unique_times_ if times is None else times, known)
-        stay = self._probabilities(known, landmark, times, lambda _, stay, __: stay[..., None])
+        stay = self._probabilities(
+            known, landmark, times, lambda _, stay, __: stay[..., None], by_cause=False
+        )
         values = -np.log(np.maximum(stay[..., 0, 0], 1e-130)) if cumulative else stay[..., 0, 0]
         if as_array:
             return values

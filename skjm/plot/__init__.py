@@ -10,6 +10,7 @@ from skjm.plot._cohort import CohortDisplay
 from skjm.plot._forest import ForestDisplay
 from skjm.plot._subject import SubjectDisplay
 from skjm.plot._trajectory import TrajectoryDisplay
+from skjm.plot._volcano import VolcanoDisplay
 
 __all__ = [
     "AccuracyDisplay",
@@ -21,4 +22,5 @@ __all__ = [
     "ResidualDisplay",
     "SubjectDisplay",
     "TrajectoryDisplay",
+    "VolcanoDisplay",
 ]

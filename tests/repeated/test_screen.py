@@ -162,3 +162,14 @@ def test_a_checkpoint_of_format_1_still_opens(pbc, tmp_path):
 def test_a_model_that_cannot_be_screened(small, change, message):
     with pytest.raises(ValueError, match=message):
         screen(*small, skjm.JointModelEstimator("feature ~ t", hazard="x").set_params(**change))
+
+
+def test_the_volcano_draws_the_table(small):
+    table = screen(*small).rename(index={"f0": "$x^$"})
+    ax = skjm.plot.VolcanoDisplay.from_screen(table, "link").ax_
+    found = table[table.link_q < 0.05]
+    np.testing.assert_allclose(
+        ax.collections[0].get_offsets(), np.c_[found.link, -np.log10(found.link_p)]
+    )
+    assert len(ax.collections[1].get_offsets()) == len(table) - len(found)
+    ax.figure.canvas.draw()  # fails if a name is read as mathematics
