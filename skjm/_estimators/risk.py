@@ -97,6 +97,12 @@ class RiskPredictor(RandomEffectsEstimator):
 
         return self._probabilities(known, landmark, times, read, uncertainty, event is not None)
 
+    def _survival(self, known: Cohort, landmark: Floats, times: Floats) -> Floats:
+        def read(_: StateGraph, stay: Floats, __: Floats) -> Floats:
+            return stay[..., None]
+
+        return self._probabilities(known, landmark, times, read, by_cause=False)[..., 0, 0]
+
     def _probabilities(
         self,
         known: Cohort,
@@ -186,7 +192,10 @@ class RiskPredictor(RandomEffectsEstimator):
             )
 
         values = self._probabilities(known, landmark, times, read, uncertainty)
-        return tidy(values, known, times, "event", names)
+        # The total needs no cells, so it is the more exact, and it is the survival function's.
+        total = 1 - self._survival(known, landmark, times)[:, :, None, None]
+        values *= total / np.maximum(values[..., :1].sum(axis=2, keepdims=True), 1e-300)
+        return tidy(values.clip(max=1), known, times, "event", names)
 
     def predict_state_probabilities(
         self,
@@ -262,10 +271,8 @@ class RiskPredictor(RandomEffectsEstimator):
 
         known, landmark = self._history(X, landmark, state)
         times = read_times(self.unique_times_ if times is None else times, known)
-        stay = self._probabilities(
-            known, landmark, times, lambda _, stay, __: stay[..., None], by_cause=False
-        )
-        values = -np.log(np.maximum(stay[..., 0, 0], 1e-130)) if cumulative else stay[..., 0, 0]
+        stay = self._survival(known, landmark, times)
+        values = -np.log(np.maximum(stay, 1e-130)) if cumulative else stay
         if as_array:
             return values
         if self._model.has_jumps:

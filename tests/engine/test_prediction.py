@@ -114,7 +114,7 @@ def test_incidences_and_survival_sum_to_one(pbc_competing, baseline):
     incidence = model.predict_cumulative_incidence(X[:40], times, landmark=2).estimate
     survival = model.predict_survival_function(X[:40], True, times=times, landmark=2)
     assert incidence.index.unique("event").tolist() == ["death", "transplant"]
-    np.testing.assert_allclose(incidence.unstack().sum(axis=1) + survival.ravel(), 1, atol=2e-4)
+    np.testing.assert_allclose(incidence.unstack().sum(axis=1) + survival.ravel(), 1, atol=1e-12)
 
 
 def test_a_landmark_for_each_subject(pbc, pbc_model):
