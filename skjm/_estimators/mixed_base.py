@@ -226,14 +226,14 @@ class RandomEffectsEstimator(RegressionEstimator):
         )
         ends = np.split(end, np.cumsum([len(part) for part in parts]))
         with serial_blas():
-            drawn = [
-                simulate(model, self._theta, *each, rng)
-                for each in zip(parts, ends[:-1], strict=True)
-            ]
+            drawn = [self._simulate(*each, rng) for each in zip(parts, ends[:-1], strict=True)]
         X = X.assign(visits=VisitsArray._concat_same_type([part.visits for part in drawn]))
         return X, np.concatenate(
             [part.events.to_array() for part in drawn]
         ) if model.hazards else None
+
+    def _simulate(self, cohort: Cohort, follow_up: Floats, rng: np.random.Generator) -> Cohort:
+        return simulate(self._model, self._theta, cohort, follow_up, rng)
 
     def _trajectories(
         self, known: Cohort, times: Floats, uncertainty: Uncertainty | None
