@@ -7,6 +7,7 @@ from skjm import datasets
 from skjm._data.landmark import at_landmark
 from skjm._data.long import from_long, to_long
 from skjm._estimators.comparison import compare
+from skjm._estimators.gee import GEEEstimator
 from skjm._estimators.joint import JointModelEstimator
 from skjm._estimators.lmm import LMMEstimator
 from skjm._estimators.missingness import Missingness, get_missingness
@@ -25,6 +26,7 @@ __all__ = [
     "Binomial",
     "BootstrapResult",
     "CensoredNormal",
+    "GEEEstimator",
     "JointModelEstimator",
     "LMMEstimator",
     "Marker",

@@ -12,6 +12,10 @@ import pandas as pd
 from skjm._data.cohort import Cohort, check_cohort
 from skjm._data.messages import require_known
 from skjm._engine import reml
+from skjm._engine.correlated import CorrelatedLikelihood, fit_correlated
+from skjm._engine.kriging import Kriging, simulate_correlated
+from skjm._engine.prediction import Uncertainty
+from skjm._model.residuals import RESIDUALS, AutoregressiveModel, CorrelatedModel, UnstructuredModel
 from skjm._engine.findings import judge
 from skjm._engine.fit import Optimum, fit
 from skjm._engine.inference import STANDARD_ERRORS, sandwich
@@ -33,9 +37,13 @@ class LMMEstimator(RandomEffectsEstimator):
     marker : str, Marker, or a list of them
         A formula over subject and visit columns, such as ``"log(bili) ~ year * trt"``.
     random : str, default="auto"
-        The random effects' formula. ``"auto"`` is an intercept and linear time; ``"0"`` is none.
-    residual : {"independent"}, default="independent"
-        The covariance of a subject's residuals.
+        The random effects' formula. ``"auto"`` is an intercept and linear time, or none under an
+        unstructured residual; ``"0"`` is none.
+    residual : {"independent", "unstructured", "ar1"}, default="independent"
+        The covariance of a subject's residuals. ``"unstructured"`` has a variance for each distinct
+        visit time (at most 25) and a correlation for each pair: a trial's MMRM. Under ``"ar1"``
+        the correlation decays geometrically with the time between two visits. Both take one
+        marker, with one value at a time and at most 1,000 for a subject.
     reml : bool, default=True
         Whether to use restricted maximum likelihood.
     random_covariance : {"full", "by_marker", "diagonal"}, default="full"
@@ -55,7 +63,9 @@ class LMMEstimator(RandomEffectsEstimator):
         Every parameter, indexed by (submodel, term).
     random_effect_cov_ : DataFrame
     residual_sd_ : Series
-        By marker.
+        By marker. Under an unstructured residual, the root of the occasions' mean variance.
+    residual_cov_ : DataFrame
+        Under an unstructured residual, the covariance of the occasions.
     log_likelihood_, aic_, bic_ : float
         Restricted, under REML. BIC counts subjects.
     converged_ : bool
@@ -122,21 +132,37 @@ class LMMEstimator(RandomEffectsEstimator):
         with serial_blas(), self._progress() as progress:
             model = self._specify(cohort)
             likelihood = self._likelihood(model, cohort)
-            optimum = fit(likelihood, start, progress)
-            information = partial(reml.information, [c.measurements for c in likelihood.chunks])
-            if self.reml:
-                optimum = self._restrict(likelihood, information, optimum)
+            if isinstance(likelihood, CorrelatedLikelihood):
+                optimum, notes = fit_correlated(likelihood, start, self.reml, progress)
+                information: reml.Information = likelihood.information
+            else:
+                optimum, notes = fit(likelihood, start, progress), []
+                information = partial(reml.information, [c.measurements for c in likelihood.chunks])
+                if self.reml:
+                    optimum = self._restrict(likelihood, information, optimum)
             covariance, df = self._covariance_and_df(likelihood, information, optimum)
         self._record_input(X)
-        self._record_fit(likelihood, optimum, covariance, *judge(model, optimum, len(cohort)), df)
+        findings, unreliable = judge(model, optimum, len(cohort))
+        self._record_fit(likelihood, optimum, covariance, findings + notes, unreliable, df)
+        if isinstance(model, UnstructuredModel):
+            times = pd.Index(model.occasions, name=model.time)
+            self.residual_cov_ = pd.DataFrame(model.covariance(self._theta), times, times)
+            self.residual_sd_[:] = np.sqrt(np.diag(self.residual_cov_).mean())
         return self
 
     def _check(self, X: Any, y: Any, sample_weight: Any) -> Cohort:
         return self._model.require_time(check_cohort(X, None, sample_weight))
 
     def _specify(self, cohort: Cohort) -> Model:
-        require_known("residual", self.residual, ["independent"])
-        return Model(cohort, parse_markers(self.marker, self.random), self.random_covariance)
+        require_known("residual", self.residual, RESIDUALS)
+        random = "0" if (self.residual, self.random) == ("unstructured", "auto") else self.random
+        markers = parse_markers(self.marker, random)
+        return RESIDUALS[self.residual](cohort, markers, self.random_covariance)
+
+    def _likelihood(self, model: Model, cohort: Cohort) -> Likelihood:
+        if isinstance(model, CorrelatedModel):
+            return CorrelatedLikelihood(model, cohort, self.n_jobs)
+        return super()._likelihood(model, cohort)
 
     @staticmethod
     def _restrict(likelihood: Likelihood, information: reml.Information, ml: Optimum) -> Optimum:
@@ -174,6 +200,32 @@ class LMMEstimator(RandomEffectsEstimator):
         total = self.log_likelihood(X, y, sample_weight)
         return total / float(len(X) if sample_weight is None else np.sum(sample_weight))
 
+    def predict_random_effects(
+        self, X: pd.DataFrame, *, landmark: Any = None, state: Any = None
+    ) -> pd.DataFrame:
+        """Return the posterior mean of each subject's random effects.
+
+        Only the visits up to ``landmark`` are used; without any landmark, all of them.
+        """
+        if not isinstance(model := getattr(self, "_model", None), CorrelatedModel):
+            return super().predict_random_effects(X, landmark=landmark, state=state)
+        known, _ = self._history(X, landmark, state)
+        mean = Kriging(model, known).random_effects(self._theta)
+        return pd.DataFrame(mean, known.ids, model.effects.names)
+
+    def _trajectories(
+        self, known: Cohort, times: Floats, uncertainty: Uncertainty | None
+    ) -> Floats:
+        if not isinstance(self._model, CorrelatedModel):
+            return super()._trajectories(known, times, uncertainty)
+        with serial_blas():
+            return Kriging(self._model, known).trajectories(self._theta, times, uncertainty)
+
+    def _simulate(self, cohort: Cohort, follow_up: Floats, rng: np.random.Generator) -> Cohort:
+        if not isinstance(self._model, CorrelatedModel):
+            return super()._simulate(cohort, follow_up, rng)
+        return simulate_correlated(self._model, self._theta, cohort.until(follow_up), rng)
+
     def _missingness(self) -> Missingness:
         observed = "the covariates and the marker's observed values"
         return assume("MAR", "The mixed model", observed, SUBJECT_SPECIFIC)
@@ -183,4 +235,8 @@ class LMMEstimator(RandomEffectsEstimator):
         tables["Variance components"] = self.variance_table()
         kind = "Restricted log-likelihood" if self.reml else "Log-likelihood"
         facts = [values, f"{kind} {self._criteria()}", f"Standard errors: {self.standard_errors}"]
+        if isinstance(self._model, AutoregressiveModel):
+            facts.append(f"Residuals: AR(1); 'corr' is at a distance of {self._model.step:.4g}")
+        elif isinstance(self._model, UnstructuredModel):
+            facts.append(f"Residuals: unstructured over {len(self._model.occasions)} occasions")
         return "Linear mixed model", facts, tables

@@ -1,0 +1,246 @@
+"""Planned visits: which were due, which took place, and rows for those that did not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skjm._data.cohort import Cohort
+from skjm._data.columns import as_frame, as_numbers, label
+from skjm._data.messages import refuse, require_known
+from skjm._data.outcome import check_times
+from skjm._data.ragged import group_offsets, search_within
+from skjm._data.visits import VisitsArray
+from skjm._typing import Bools, Floats, Ints
+
+STATUSES = ("observed", "missed", "lost", "not due")
+OBSERVED, MISSED, LOST, NOT_DUE = range(4)
+MOST_OCCASIONS = 20_000_000
+ROUNDING = 1 + 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """Planned visits with their windows. Where the defaults suit, pass ``times`` alone instead.
+
+    Parameters
+    ----------
+    times : list of float, or DataFrame
+        The planned times. A table has the time column, any visit-level covariates of the planned
+        visits and, if subjects have schedules of their own, the id column. A covariate that it
+        does not give keeps its last recorded value.
+    window : float or (before, after), optional
+        How far from its planned time a visit may be. By default, half way to the next planned
+        visit. A visit in no window is still analysed, but fills no occasion.
+    follow_up : float or str, optional
+        When the study ended, or a subject-level column that says so; no visit is due after it.
+        By default it is each subject's censoring time in ``y``, or the longest follow-up for a
+        subject whose record ends in an event that is not terminal.
+
+    Examples
+    --------
+    >>> from skjm.sensitivity import Schedule
+    >>> Schedule([0, 0.5, 1, 2], window=0.25).window
+    0.25
+    """
+
+    times: Any
+    _: KW_ONLY
+    window: float | tuple[float, float] | None = None
+    follow_up: float | str | None = None
+
+
+class Plan(NamedTuple):
+    """Every subject's planned visits, sorted by subject and time."""
+
+    subject: Ints
+    number: Ints  # counted from 0 within the subject
+    time: Floats
+    opens: Floats
+    closes: Floats
+    due: Bools
+    covariates: pd.DataFrame
+    terminal: Floats  # by subject: when a terminal event happened, or infinite
+
+    def occasion_of(self, visits: VisitsArray) -> Ints:
+        """Return the planned visit in whose window each visit falls, or -1."""
+        found = _last_until(self.subject, self.opens, visits.subject, visits.times)
+        return np.where(visits.times <= self.closes[found], found, -1)
+
+
+class Occasions(NamedTuple):
+    """What became of each planned visit for one marker. Visits are row numbers, or -1."""
+
+    status: Ints
+    first: Ints  # with a value, in the window
+    last: Ints
+    previous: Ints  # the latest with a value before the window's first, or the planned time
+
+
+def _last_until(subject: Ints, time: Floats, of: Ints, until: Floats) -> Ints:
+    """Return each query's last row of the same subject that is not later, or -1."""
+    found = search_within(subject, time, of, until, inclusive=True) - 1
+    return np.where(np.append(subject, -1)[found] == of, found, -1)
+
+
+def listed(names: Any) -> list[Any]:
+    """Return one name or level, or several, as a list."""
+    return list(names) if pd.api.types.is_list_like(names) else [names]
+
+
+def read_plan(schedule: Any, terminal: Any, cohort: Cohort) -> Plan:
+    """Lay a schedule over a cohort."""
+    schedule = schedule if isinstance(schedule, Schedule) else Schedule(schedule)
+    subject, table = _planned_rows(schedule.times, cohort)
+    time, ids = as_numbers(table[cohort.time]), np.asarray(cohort.ids)[subject]
+    check_times(time, f"{cohort.time} in the schedule", ids)
+    order = np.lexsort((time, subject))
+    subject, time, table = subject[order], time[order], table.iloc[order]
+    number = np.arange(len(time)) - np.searchsorted(subject, subject)
+    before = np.where(number > 0, np.diff(time, prepend=0) / 2, np.inf)
+    refuse(before == 0, ids[order], "The schedule lists a time twice", "List each time once.")
+    after = np.append(before[1:], np.inf)
+    if schedule.window is None:  # the outer windows are symmetric, and a lone one is a point
+        reach = np.nan_to_num(np.minimum(before, after), posinf=0)
+        before, after = (np.where(np.isinf(side), reach, side) for side in (before, after))
+    else:
+        widths = np.asarray(schedule.window, np.float64)
+        if widths.shape not in ((), (2,)) or not (widths >= 0).all():
+            raise ValueError("A schedule's window is a number or (before, after), not negative.")
+        before, after = np.minimum([before, after], np.broadcast_to(widths, 2)[:, None])
+    ended, end = _ends(schedule.follow_up, terminal, cohort)
+    due = (time < ended[subject]) & (time <= end[subject] * ROUNDING)
+    if cohort.entry is not None:
+        due &= time * ROUNDING >= cohort.entry[subject]
+    opens, closes = (time - before) / ROUNDING, (time + after) * ROUNDING
+    return Plan(subject, number, time, opens, closes, due, table.reset_index(drop=True), ended)
+
+
+def _planned_rows(times: Any, cohort: Cohort) -> tuple[Ints, pd.DataFrame]:
+    """Return the subject and the table row of each planned visit."""
+    if times is None:
+        raise ValueError("Give schedule=, the planned visit times, to say which visits are missing.")
+    if hasattr(times, "columns"):
+        table = as_frame(times, "schedule").dropna(how="all")
+        require_known("time column of the schedule", cohort.time, table.columns)
+    else:
+        table = pd.DataFrame({cohort.time: listed(times)})
+    id_name, n = cohort.ids.name or "id", len(cohort)
+    if id_name in table.index.names:
+        table = table.reset_index(id_name)
+    if not 0 < len(table) * (1 if id_name in table.columns else n) <= MOST_OCCASIONS:
+        raise ValueError(f"A schedule must plan from 1 to {MOST_OCCASIONS:,} visits in all.")
+    if id_name not in table.columns:
+        return np.repeat(np.arange(n), len(table)), table.iloc[np.tile(np.arange(len(table)), n)]
+    wanted, given = (
+        pd.DataFrame({"id": [str(label(each)) for each in ids], name: np.arange(len(ids))})
+        for ids, name in ((cohort.ids, "subject"), (table[id_name], "row"))
+    )
+    pairs = wanted.merge(given, on="id")
+    refuse(
+        ~wanted["id"].isin(pairs["id"]),
+        cohort.ids,
+        "The schedule has no visits",
+        "List every planned visit of every subject, attended or not.",
+    )
+    return pairs["subject"].to_numpy(), table.iloc[pairs["row"]]
+
+
+def _ends(follow_up: Any, terminal: Any, cohort: Cohort) -> tuple[Floats, Floats]:
+    """Return when a terminal event happened, and when the study ended, for each subject."""
+    outcome, ended, end = cohort.outcome, *np.full((2, len(cohort)), np.inf)
+    if outcome is not None:
+        if terminal is None:
+            raise ValueError(
+                f"Say with terminal= after which of the events {list(outcome.names)} no value can "
+                "exist, such as death. With terminal=[], visits stay due after all of them."
+            )
+        columns = [outcome.index(name) for name in listed(terminal)]
+        ended = outcome.onset[:, columns].min(axis=1, initial=np.inf)
+        by_event = (outcome.onset == outcome.end[:, None]).any(axis=1)
+        end = np.where(by_event, outcome.end.max(), outcome.end)
+    elif terminal is not None and listed(terminal):
+        raise ValueError(f"terminal={terminal!r} names events, so y is needed.")
+    if isinstance(follow_up, str):
+        follow_up = cohort.column(follow_up)
+    return ended, end if follow_up is None else cohort.times(follow_up, "follow_up")
+
+
+def classify(plan: Plan, cohort: Cohort, has_value: Bools) -> Occasions:
+    """Find each planned visit's status, given which visits have a value."""
+    visits, rows = cohort.visits, np.flatnonzero(has_value)
+    subject, time, occasion = visits.subject[rows], visits.times[rows], plan.occasion_of(visits)[rows]
+    cohort.at_visits(rows).refuse(
+        time > plan.terminal[subject] * ROUNDING,
+        "There is a value after a terminal event",
+        "Check terminal=, that times share their origin and unit, and that X and y line up.",
+    )
+    if not (inside := occasion >= 0).any():
+        raise ValueError(
+            f"No value falls in a window of the schedule. Check that it is in the unit of "
+            f"{cohort.time!r}, or widen the windows with Schedule(times, window=...)."
+        )
+    first, last = np.full((2, len(plan.time)), -1)
+    first[occasion[inside][::-1]], last[occasion[inside]] = rows[inside][::-1], rows[inside]
+    when = np.where(first >= 0, visits.times[first], plan.time)
+    previous = _last_until(subject, time, plan.subject, np.nextafter(when, -np.inf))
+    final = np.full(len(cohort), -np.inf)
+    final[subject] = time
+    cases = [first >= 0, ~plan.due, plan.time > final[plan.subject]]
+    status = np.select(cases, [OBSERVED, NOT_DUE, LOST], MISSED)
+    return Occasions(status, first, last, np.append(rows, -1)[previous])
+
+
+def is_missing(status: Ints) -> Bools:
+    """Tell which planned visits were due but gave no value."""
+    return (status == MISSED) | (status == LOST)
+
+
+def insert_visits(cohort: Cohort, subject: Ints, time: Floats) -> tuple[Cohort, Ints]:
+    """Return the cohort with a row at each distinct (subject, time), and those rows.
+
+    A visit that is already there is used; a new row is empty.
+    """
+    visits = cohort.visits
+    found = _last_until(visits.subject, visits.times, subject, time)
+    new = np.append(visits.times, np.nan)[found] != time
+    found[new] = len(visits.table) + np.arange(new.sum())
+    owner, times = np.append(visits.subject, subject[new]), np.append(visits.times, time[new])
+    order = np.lexsort((times, owner))
+    table = visits.table.reindex(order).reset_index(drop=True).assign(**{visits.time: times[order]})
+    visits = VisitsArray(table, group_offsets(owner, len(cohort)), visits.time, visits.entry)
+    return replace(cohort, visits=visits), np.argsort(order)[found]
+
+
+def add_planned(
+    cohort: Cohort, plan: Plan, wanted: Bools, covariates: Iterable[str]
+) -> tuple[Cohort, Ints]:
+    """Return the cohort with rows for some planned visits, and each planned visit's row or -1.
+
+    There, visit-level covariates are as recorded, or else as planned, or else as last recorded.
+    """
+    cohort, rows = insert_visits(cohort, plan.subject[wanted], plan.time[wanted])
+    table, columns = cohort.visits.table, {}
+    for name in dict.fromkeys(covariates):
+        source, filled = table[name], cohort.filled(name)
+        origin = np.arange(len(table))
+        empty, known = rows[~filled[rows]], np.flatnonzero(filled)
+        at, since = cohort.at_visits(empty), cohort.at_visits(known)
+        last = _last_until(since.subject, since.time, at.subject, at.time)
+        origin[empty] = np.where(last >= 0, np.append(known, -1)[last], empty)
+        if name in plan.covariates.columns:
+            given = plan.covariates[name][wanted].set_axis(rows)[empty].dropna()
+            if isinstance(source.dtype, pd.CategoricalDtype):
+                unseen = pd.Index(given.unique().tolist()).difference(source.cat.categories)
+                source = source.cat.add_categories(unseen)
+                given = given.astype(object).astype(source.dtype)
+            origin[given.index] = len(table) + np.arange(len(given))
+            source = pd.concat([source, given])
+        columns[name] = source.iloc[origin].reset_index(drop=True)
+    row_of = np.full(len(wanted), -1)
+    row_of[wanted] = rows
+    return replace(cohort, visits=cohort.visits.with_table(table.assign(**columns))), row_of
