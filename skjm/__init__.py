@@ -48,7 +48,7 @@ __all__ = [
 ]
 
 # These load matplotlib or more of scikit-learn, which is slow.
-_ON_FIRST_USE = ("diagnostics", "metrics", "plot")
+_ON_FIRST_USE = ("diagnostics", "metrics", "plot", "sensitivity")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -168,5 +168,7 @@ def fit_correlated(
         return optimum, []
     if abs(model.correlation(theta, model.step)) > 1e-3:
         return optimum, []
-    message = "The residuals' correlation is estimated as zero; residual='independent' fits as well."
+    message = (
+        "The residuals' correlation is estimated as zero; residual='independent' fits as well."
+    )
     return climb(theta, np.delete(model.scale, model.rho, axis=1)), [Finding("boundary", message)]

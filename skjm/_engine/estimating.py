@@ -31,7 +31,12 @@ class Independence:
     def __init__(
         self, design: Floats, values: Floats, subject: Ints, weights: Floats, inflation: Floats
     ) -> None:
-        self.design, self.subject, self.weights, self.inflation = design, subject, weights, inflation
+        self.design, self.subject, self.weights, self.inflation = (
+            design,
+            subject,
+            weights,
+            inflation,
+        )
         self.data = np.column_stack([design, values])
         self.right = self.data * inflation[:, None]
         self.left = design * weights[subject, None]
@@ -157,6 +162,8 @@ def solve(equations: Independence) -> Solution:
         if converged := abs(following - alpha) < 1e-6:
             break
         alpha = following
-    scores = equations.sums(equations.design, equations.solve(alpha, residuals * equations.inflation))
+    scores = equations.sums(
+        equations.design, equations.solve(alpha, residuals * equations.inflation)
+    )
     bread = np.linalg.inv(cross[:, :size]).T
     return Solution(beta, alpha, variance, bread, scores, converged, wanted != following)

@@ -103,7 +103,9 @@ def simulate_correlated(
     marker, table = model.marker, cohort.visits.table
     places = cohort.at_visits(np.arange(len(table)))
     values = marker.fixed(places) @ theta[marker.columns]
-    values += _draw_departures(model, theta, places.subject, places.time, model.loadings(places), rng)
+    values += _draw_departures(
+        model, theta, places.subject, places.time, model.loadings(places), rng
+    )
     return replace(cohort, visits=cohort.visits.with_table(marker.store(table, values)))
 
 

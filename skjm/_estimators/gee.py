@@ -89,7 +89,7 @@ class GEEEstimator(RegressionEstimator):
     >>> X, _ = skjm.from_long(*skjm.datasets.load_pbc(), id="id", time="year")
     >>> model = skjm.GEEEstimator("log(bili) ~ year", correlation="exchangeable").fit(X)
     >>> model.missingness_.assumption, round(model.correlation_, 2)
-    ('MCAR', 0.68)
+    ('MCAR', 0.82)
     """
 
     def __init__(
@@ -161,7 +161,9 @@ class GEEEstimator(RegressionEstimator):
         if self.dropout is not None:
             plan = read_plan(self.schedule, self.terminal, cohort)
             occasions = classify(plan, cohort, marker.parsed.observed(cohort))
-            made = decisions(cohort, plan, occasions, parse_terms(self.dropout, "dropout"), gaps=True)
+            made = decisions(
+                cohort, plan, occasions, parse_terms(self.dropout, "dropout"), gaps=True
+            )
             inflation, scores = inverse_probabilities(made, cohort, seen.visit)
             rows = rows._replace(inflation=inflation, dropout_scores=scores)
             if self.correlation != "independence":

@@ -13,19 +13,19 @@ from skjm._data.cohort import Cohort, check_cohort
 from skjm._data.messages import require_known
 from skjm._engine import reml
 from skjm._engine.correlated import CorrelatedLikelihood, fit_correlated
-from skjm._engine.kriging import Kriging, simulate_correlated
-from skjm._engine.prediction import Uncertainty
-from skjm._model.residuals import RESIDUALS, AutoregressiveModel, CorrelatedModel, UnstructuredModel
 from skjm._engine.findings import judge
 from skjm._engine.fit import Optimum, fit
 from skjm._engine.inference import STANDARD_ERRORS, sandwich
+from skjm._engine.kriging import Kriging, simulate_correlated
 from skjm._engine.likelihood import Likelihood
 from skjm._engine.optimise import Point, maximise
+from skjm._engine.prediction import Uncertainty
 from skjm._engine.threads import serial_blas
 from skjm._estimators.missingness import SUBJECT_SPECIFIC, Missingness, assume
 from skjm._estimators.mixed_base import RandomEffectsEstimator
 from skjm._model.markers import parse_markers
 from skjm._model.model import Model
+from skjm._model.residuals import RESIDUALS, AutoregressiveModel, CorrelatedModel, UnstructuredModel
 from skjm._typing import Floats
 
 

@@ -18,6 +18,7 @@ from skjm._data.visits import VisitsArray
 from skjm._typing import Bools, Floats, Ints
 
 STATUSES = ("observed", "missed", "lost", "not due")
+SYMBOLS = "O.x-"  # the statuses, in a pattern
 OBSERVED, MISSED, LOST, NOT_DUE = range(4)
 MOST_OCCASIONS = 20_000_000
 ROUNDING = 1 + 1e-9
@@ -123,7 +124,9 @@ def read_plan(schedule: Any, terminal: Any, cohort: Cohort) -> Plan:
 def _planned_rows(times: Any, cohort: Cohort) -> tuple[Ints, pd.DataFrame]:
     """Return the subject and the table row of each planned visit."""
     if times is None:
-        raise ValueError("Give schedule=, the planned visit times, to say which visits are missing.")
+        raise ValueError(
+            "Give schedule=, the planned visit times, to say which visits are missing."
+        )
     if hasattr(times, "columns"):
         table = as_frame(times, "schedule").dropna(how="all")
         require_known("time column of the schedule", cohort.time, table.columns)
@@ -173,7 +176,11 @@ def _ends(follow_up: Any, terminal: Any, cohort: Cohort) -> tuple[Floats, Floats
 def classify(plan: Plan, cohort: Cohort, has_value: Bools) -> Occasions:
     """Find each planned visit's status, given which visits have a value."""
     visits, rows = cohort.visits, np.flatnonzero(has_value)
-    subject, time, occasion = visits.subject[rows], visits.times[rows], plan.occasion_of(visits)[rows]
+    subject, time, occasion = (
+        visits.subject[rows],
+        visits.times[rows],
+        plan.occasion_of(visits)[rows],
+    )
     cohort.at_visits(rows).refuse(
         time > plan.terminal[subject] * ROUNDING,
         "There is a value after a terminal event",

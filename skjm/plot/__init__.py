@@ -8,7 +8,10 @@ from skjm.plot._accuracy import AccuracyDisplay, CalibrationDisplay
 from skjm.plot._checks import DropoutDisplay, EventFrequencyDisplay, ResidualDisplay
 from skjm.plot._cohort import CohortDisplay
 from skjm.plot._forest import ForestDisplay
+from skjm.plot._ladder import LadderDisplay
+from skjm.plot._missingness import MissingnessDisplay
 from skjm.plot._subject import SubjectDisplay
+from skjm.plot._tipping import TippingPointDisplay
 from skjm.plot._trajectory import TrajectoryDisplay
 from skjm.plot._volcano import VolcanoDisplay
 
@@ -19,8 +22,11 @@ __all__ = [
     "DropoutDisplay",
     "EventFrequencyDisplay",
     "ForestDisplay",
+    "LadderDisplay",
+    "MissingnessDisplay",
     "ResidualDisplay",
     "SubjectDisplay",
+    "TippingPointDisplay",
     "TrajectoryDisplay",
     "VolcanoDisplay",
 ]

@@ -1,0 +1,92 @@
+"""What the sensitivity estimators share: a table of results, and its tipping points."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from skjm._data.cohort import check_cohort
+from skjm._estimators.missingness import Missingness
+from skjm._estimators.summary import Summary
+from skjm.sensitivity._tipping import Sweep, tipping_points
+from skjm.sensitivity._unseen import base_model
+
+
+class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
+    """A meta-estimator whose ``results_`` have a row for each MNAR scenario and target."""
+
+    estimator: Any
+    targets: Any
+    results_: pd.DataFrame
+    _sweeps: list[Sweep]
+
+    def _missingness(self) -> Missingness:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags, tags.target_tags.required = inner.input_tags, inner.target_tags.required
+        return tags
+
+    def _fit_base(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, pd.DataFrame]:
+        """Fit the wrapped estimator, and return its model and ``X`` as that sees it."""
+        check_cohort(X, y, sample_weight)
+        estimator, name = clone(self.estimator), "sample_weight"
+        if isinstance(estimator, Pipeline):
+            name = f"{estimator.steps[-1][0]}__{name}"
+        self.estimator_ = estimator.fit(
+            X, y, **({} if sample_weight is None else {name: sample_weight})
+        )
+        return base_model(self.estimator_, X)
+
+    def _record_input(self, X: pd.DataFrame) -> None:
+        self.n_features_in_, self.feature_names_in_ = X.shape[1], X.columns.to_numpy(object)
+        self.missingness_ = self._missingness()
+
+    def tipping_point(self, null: float = 0.0) -> pd.DataFrame:
+        """Find where each target's interval crosses the null value.
+
+        Parameters
+        ----------
+        null : float, default=0
+
+        Returns
+        -------
+        DataFrame
+            Indexed by (target, scenario). ``tipping_point`` is the parameter's value at the
+            crossing nearest to neutral, interpolated between the values tried; if there is none,
+            it is NaN and ``status`` is ``"not reached"``. A two-way grid has a row for each
+            ``given`` value of its second parameter.
+        """
+        check_is_fitted(self)
+        return tipping_points(self.results_, self._sweeps, null)
+
+    def _summary(
+        self, title: str, alerts: list[str], facts: list[str], columns: list[str], notes: list[str]
+    ) -> Summary:
+        results = self.results_[["estimate", "se", "lower", "upper", "p", *columns]]
+        tables = {str(t): results.xs(t, level="target") for t in results.index.unique("target")}
+        for (target, name), rows in (
+            self.tipping_point().groupby(level=[0, 1], sort=False) if self._sweeps else []
+        ):
+            found = [
+                (status if pd.isna(value) else f"{value:.4g}")
+                + ("" if pd.isna(given) else f" given {given:g}")
+                for given, value, status in rows.itertuples(index=False)
+            ]
+            notes = [*notes, f"Tipping point of {target}, {name}: {'; '.join(found)}."]
+        return Summary(title, alerts, facts, tables, [*notes, self.missingness_.statement])
+
+
+def marker_terms(fitted: Any, targets: Any) -> Any:
+    """Return the targets, or by default every coefficient of the markers."""
+    if targets is not None:
+        return targets
+    names = [marker.name for marker in fitted._model.markers]
+    labels = [label for label in fitted.coef_table().index if label[0] in names]
+    return {label[1] if len(names) == 1 else ": ".join(label): label for label in labels}

@@ -1,0 +1,105 @@
+"""The test of no link, with and without the last observed value in the hazard.
+
+A joint model does not contain dropout that follows the last observed value, which is MAR. It
+mistakes it for a link, and its estimates are then biased where the mixed model's are not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+from sklearn.base import clone
+
+from skjm._data.cohort import Cohort
+from skjm._model.schedule import insert_visits
+from skjm.sensitivity._refit import quiet
+from skjm.sensitivity._unseen import as_data
+
+TESTS = ("no link", "no link, given the last value", "no last value, given the link")
+_EVENTS_FOR_A_CURVE = 100
+
+
+class LinkTests(NamedTuple):
+    """Three likelihood-ratio tests, and the joint model that has the last value as well."""
+
+    table: pd.DataFrame
+    adjusted: Any
+
+
+def with_last_values(cohort: Cohort, markers: list[Any]) -> tuple[Cohort, dict[str, str]]:
+    """Add a visit-level column of each marker's last value, and return their names by marker.
+
+    A value counts from just before its visit, so that it can explain leaving at that very visit.
+    Before a subject's first value, the mean of the first values stands in.
+    """
+    names, everyone = {}, np.arange(len(cohort))
+    for j, marker in enumerate(markers):
+        name = "last_value" if len(markers) == 1 else f"last_value_{j + 1}"
+        while name in cohort:
+            name += "_"
+        seen = marker.observe(cohort)
+        time = cohort.visits.times[seen.visit] * (1 - 1e-8)
+        first = seen.values[np.diff(seen.subject, prepend=-1) > 0].mean()
+        values = pd.Series(seen.values).groupby([seen.subject, time]).mean()
+        start = pd.Series(first, pd.MultiIndex.from_arrays([everyone, np.zeros(len(cohort))]))
+        values = pd.concat([values, start[~start.index.isin(values.index)]])
+        cohort, rows = insert_visits(
+            cohort, *(values.index.get_level_values(k).to_numpy() for k in (0, 1))
+        )
+        table = cohort.visits.table.assign(**{name: values.set_axis(rows)})
+        cohort, names[marker.name] = replace(cohort, visits=cohort.visits.with_table(table)), name
+    return cohort, names
+
+
+def link_tests(fitted: Any, cohort: Cohort, columns: Mapping[str, str]) -> LinkTests:
+    """Test a fitted joint model's link, in a cohort that has the ``columns`` of last values."""
+    model, data = fitted._model, (*as_data(cohort), cohort.weights)
+    read = {name for hazard in model.hazards for name in hazard.covariates.visit_level}
+    markers = [m for m in model.markers if not read.intersection(m.response.variables)]
+    plain = adjusted = separate = _variant(fitted, data, link="none")
+    if not markers:  # the hazard has the last value already
+        adjusted = fitted
+    for curved in (True, False) if markers else ():
+        hazards = {}
+        for hazard in model.hazards:
+            own = (
+                fitted.hazard[hazard.name] if isinstance(fitted.hazard, Mapping) else fitted.hazard
+            )
+            bends = curved and hazard.n_events >= _EVENTS_FOR_A_CURVE
+            terms = [
+                f"ns({columns[m.name]}, df=3)"
+                if bends and not m.family.has_rows
+                else columns[m.name]
+                for m in markers
+            ]
+            hazards[hazard.name] = " + ".join([own, *terms])
+        separate = _variant(fitted, data, hazard=hazards, link="none")
+        adjusted = _variant(fitted, data, hazard=hazards)
+        if separate is not None and adjusted is not None:
+            break
+    pairs = (fitted if fitted.converged_ else None, plain), (adjusted, separate), (adjusted, fitted)
+    rows = [_likelihood_ratio(*pair) for pair in pairs]
+    return LinkTests(pd.DataFrame(rows, pd.Index(TESTS), ["statistic", "df", "p"]), adjusted)
+
+
+def _variant(fitted: Any, data: tuple[Any, ...], **changes: Any) -> Any:
+    """Return the model with some changes, or None if it cannot be fitted."""
+    try:
+        with quiet():
+            variant = clone(fitted).set_params(**changes).fit(*data)
+    except ValueError:  # such as a spline of too few distinct values
+        return None
+    return variant if variant.converged_ else None
+
+
+def _likelihood_ratio(larger: Any, smaller: Any) -> tuple[float, float, float]:
+    if larger is None or smaller is None or larger is smaller:
+        return np.nan, np.nan, np.nan
+    statistic = max(2 * (larger.log_likelihood_ - smaller.log_likelihood_), 0)
+    df = larger.n_parameters_ - smaller.n_parameters_
+    return statistic, df, float(chdtrc(df, statistic))

@@ -1,0 +1,95 @@
+"""The work of one imputation: each scenario's completed data, analysed."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from skjm._data.cohort import Cohort
+from skjm._engine.threads import serial_blas
+from skjm._typing import Floats
+from skjm.sensitivity._base import marker_terms
+from skjm.sensitivity._scenario_base import Sum
+from skjm.sensitivity._unseen import Imputer, as_data
+
+
+class Refit(NamedTuple):
+    """One analysis of one completed data set."""
+
+    table: pd.DataFrame | None  # of the targets; None if the analysis failed
+    failure: str
+    outside: Floats  # how many imputed values are impossible, and beyond the observed range
+    estimator: Any  # for the first scenario only
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence the warnings of single fits, whose failures are counted instead."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        yield
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A task that can be sent to a worker: from a seed to a `Refit` for each scenario."""
+
+    imputer: Imputer
+    scenarios: Mapping[str, Sum]
+    estimator: Any  # None for the imputation model itself
+    occasions: Any  # which of the plan's visits are analysed; None for all visits
+    targets: Any
+    limits: Floats  # (markers, the possible and the observed range, low and high)
+
+    def __call__(self, seed: int) -> list[Refit]:
+        with serial_blas(), quiet():
+            draw = self.imputer.draw(seed)
+            return [
+                self._refit(scenario.values(draw), keep=not j)
+                for j, scenario in enumerate(self.scenarios.values())
+            ]
+
+    def _refit(self, values: list[Floats], *, keep: bool) -> Refit:
+        outside = np.sum(
+            [
+                ((each[:, None] < low) | (each[:, None] > high)).sum(axis=0)
+                for each, (low, high) in zip(values, self.limits.swapaxes(1, 2), strict=True)
+            ],
+            axis=0,
+        )
+        cohort = self.imputer.complete(values)
+        if self.occasions is not None:
+            analysed = np.append(self.occasions, False)[
+                self.imputer.plan.occasion_of(cohort.visits)
+            ]
+            cohort = replace(cohort, visits=cohort.visits.where(analysed))
+        try:
+            fitted = self._fit(cohort)
+        except (ValueError, np.linalg.LinAlgError) as error:
+            return Refit(None, str(error), outside, None)
+        table = fitted.contrast(marker_terms(fitted, self.targets))
+        if not fitted.converged_:
+            return Refit(None, fitted.findings_[0].message, outside, None)
+        return Refit(table, "", outside, fitted if keep else None)
+
+    def _fit(self, cohort: Cohort) -> Any:
+        base = self.imputer.estimator
+        estimator = clone(base if self.estimator is None else self.estimator)
+        settings = {"late_visits": "keep", "n_jobs": None, "verbose": False}
+        estimator.set_params(**{k: v for k, v in settings.items() if hasattr(estimator, k)})
+        if self.estimator is not None:
+            return estimator.fit(*as_data(cohort), cohort.weights)
+        # The same model: knots and centres learned anew would change what its coefficients mean.
+        estimator._specify = lambda *_: deepcopy(base._model)
+        estimator.fit(*as_data(cohort), cohort.weights, start=base.params_)
+        del estimator._specify
+        return estimator
