@@ -24,6 +24,7 @@ def p_value(value: float) -> str:
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table of estimates as text cells."""
     formats = {"p": p_value, "df": "{:,.1f}".format}
+    formats |= dict.fromkeys(table.select_dtypes("integer").columns, "{:,}".format)
     cells = {name: [formats.get(name, number)(x) for x in table[name]] for name in table.columns}
     return pd.DataFrame(cells, index=table.index.set_names([None] * table.index.nlevels))
 
