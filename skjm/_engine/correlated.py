@@ -135,8 +135,8 @@ class CorrelatedLikelihood(Likelihood):
             hessian[np.ix_(variances, variances)] += np.tensordot(left, first, ((1, 2, 3),) * 2)
             self._add_bend(hessian, batch, by * (square - inverse), second)
         weights = self.cohort.weights
-        value, gradient = value + weights @ by_subject, gradient + weights @ scores
-        return Evaluation(float(value), gradient, (hessian + hessian.T) / 2, by_subject, scores)
+        value, gradient = value + float(weights @ by_subject), gradient + weights @ scores
+        return Evaluation(value, gradient, (hessian + hessian.T) / 2, by_subject, scores)
 
     def _add_bend(self, hessian: Floats, batch: Batch, excess: Floats, second: Floats) -> None:
         """Add ``tr((S − W) V_jk) / 2``."""

@@ -19,6 +19,10 @@ _MOST_STEPS = 100
 _HIGHEST = 0.999
 
 
+def _scaled(rows: Floats, factors: Floats) -> Floats:
+    return rows if (factors == 1).all() else rows * factors[:, None]
+
+
 class Independence:
     """Estimating equations for rows sorted by subject, under the working correlation ``R = I``.
 
@@ -38,10 +42,11 @@ class Independence:
             inflation,
         )
         self.data = np.column_stack([design, values])
-        self.right = self.data * inflation[:, None]
-        self.left = design * weights[subject, None]
-        self.seen = (inflation > 0).astype(float)
+        self.right = _scaled(self.data, inflation)
+        self.counted, self.seen = weights[subject], (inflation > 0).astype(float)
+        self.left = _scaled(design, self.counted)
         self.offsets = group_offsets(subject, len(weights))
+        self._index = np.arange(len(subject), dtype=np.int32), self.offsets.astype(np.int32)
         self.total = self.left.T @ self.right
         self._prepare()
 
@@ -51,7 +56,7 @@ class Independence:
     def sums(self, rows: Floats, each: Floats | None = None) -> Floats:
         """Sum the rows of each subject, after multiplying them by ``each``."""
         size = len(self.subject)
-        entries = np.ones(size) if each is None else each, np.arange(size), self.offsets
+        entries = np.ones(size) if each is None else each, *self._index
         return csr_array(entries, shape=(len(self.weights), size)) @ rows
 
     def cross(self, alpha: float) -> Floats:
@@ -87,7 +92,7 @@ class Exchangeable(Independence):
 
     def estimate(self, standardised: Floats) -> float:
         totals = np.bincount(self.subject, standardised, len(self.weights))
-        products = self.weights @ totals**2 - self.weights[self.subject] @ standardised**2
+        products = self.weights @ totals**2 - self.counted @ standardised**2
         return float(products / self.pairs) if self.pairs else 0.0
 
 
@@ -105,7 +110,7 @@ class Autoregressive(Independence):
 
     def _by_lag(self, vector: Floats) -> Floats:
         """Sum the products of each subject's entries that are 1, 2, ... visits apart."""
-        rows, weighted, totals = np.arange(len(vector)), vector * self.weights[self.subject], []
+        rows, weighted, totals = np.arange(len(vector)), vector * self.counted, []
         for lag in range(1, self.position.max() + 1):
             rows = rows[self.position[rows] >= lag]
             totals.append(weighted[rows] @ vector[rows - lag])
@@ -151,7 +156,7 @@ class Solution(NamedTuple):
 def solve(equations: Independence) -> Solution:
     """Alternate between the coefficients and the working correlation until neither moves."""
     alpha, size = 0.0, equations.design.shape[1]
-    counted = equations.weights[equations.subject] * equations.seen
+    counted = equations.counted * equations.seen
     for _ in range(_MOST_STEPS):
         cross = equations.cross(alpha)
         beta = np.linalg.solve(cross[:, :size], cross[:, size])

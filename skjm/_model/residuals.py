@@ -25,7 +25,7 @@ MOST_VISITS = 1000
 class CorrelatedModel(Model):
     """One Gaussian marker with correlated residuals."""
 
-    free: tuple[Ints, Ints]  # the entries of L that are parameters
+    free: tuple[Ints, ...]  # the entries of L that are parameters
     factor_columns: Ints
     serial_columns: Ints
 

@@ -71,9 +71,8 @@ class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
     ) -> Summary:
         results = self.results_[["estimate", "se", "lower", "upper", "p", *columns]]
         tables = {str(t): results.xs(t, level="target") for t in results.index.unique("target")}
-        for (target, name), rows in (
-            self.tipping_point().groupby(level=[0, 1], sort=False) if self._sweeps else []
-        ):
+        points = self.tipping_point().groupby(level=[0, 1], sort=False) if self._sweeps else []
+        for (target, name), rows in points:
             found = [
                 (status if pd.isna(value) else f"{value:.4g}")
                 + ("" if pd.isna(given) else f" given {given:g}")

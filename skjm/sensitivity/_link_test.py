@@ -89,9 +89,10 @@ def link_tests(fitted: Any, cohort: Cohort, columns: Mapping[str, str]) -> LinkT
 
 def _variant(fitted: Any, data: tuple[Any, ...], **changes: Any) -> Any:
     """Return the model with some changes, or None if it cannot be fitted."""
+    start = None if "link" in changes else fitted.params_.dropna()
     try:
         with quiet():
-            variant = clone(fitted).set_params(**changes).fit(*data)
+            variant = clone(fitted).set_params(**changes).fit(*data, start=start)
     except ValueError:  # such as a spline of too few distinct values
         return None
     return variant if variant.converged_ else None

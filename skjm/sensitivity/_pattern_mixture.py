@@ -153,7 +153,7 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         # Arrays are copied to workers, since the kernels do not take read-only memory maps.
         parallel = Parallel(self.n_jobs, return_as="generator", max_nbytes=None)
         with quiet():
-            running = parallel(delayed(task)(seed) for seed in each_seed)
+            running = parallel(delayed(Analysis.run)(task, seed) for seed in each_seed)
             done = list(tqdm(running, "Imputations", len(each_seed), disable=not self.verbose))
         self._record(dict(zip(scenarios, zip(*done, strict=True), strict=True)), changed)
         self.n_imputed_, self._n_left_out = sum(map(len, first.values)), task.imputer.n_left_out
@@ -184,7 +184,8 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         return Analysis(imputer, scenarios, self.analysis, occasions, self.targets, limits)
 
     def _record(self, refits: Mapping[str, tuple[Refit, ...]], changed: list[int]) -> None:
-        tables, self._alerts = {}, []
+        tables: dict[str, pd.DataFrame] = {}
+        self._alerts: list[str] = []
         for (name, each), n_changed in zip(refits.items(), changed, strict=True):
             good = [refit.table for refit in each if refit.table is not None]
             if n_failed := len(each) - len(good):
@@ -252,11 +253,8 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         base = get_missingness(getattr(self, "estimator_", self.estimator))
         estimand = base.estimand
         if self.analysis is not None:
-            whom = "whether or not the subject lives" if self._is_immortal else "among the living"
-            estimand = (
-                f"what {type(self.analysis).__name__} would, had every visit that was due been "
-                f"observed ({whom})"
-            )
+            name = type(self.analysis).__name__
+            estimand = f"what {name} would, had every visit that was due been observed"
         neutral = all(scenario.is_neutral for scenario in expand(self.scenarios)[0].values())
         departure = (
             f"the unobserved values themselves, which depart from those of the {base.assumption} "
@@ -267,7 +265,7 @@ class PatternMixtureSensitivity(SensitivityEstimator):
             if neutral
             else assume("MNAR", "The pattern-mixture analysis", departure, estimand)
         )
-        if self.analysis is None or self._is_immortal:
+        if self.analysis is None or self.terminal is None or not listed(self.terminal):
             return record
         caveat = (
             f" Nothing is imputed after a terminal event, and the analysis treats that loss as "
@@ -275,12 +273,7 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         )
         if base.assumption == "XMAR" != get_missingness(self.analysis).assumption:
             caveat += ", which brings back attrition bias that the joint model removes"
-        has_end = self.terminal is not None
-        return replace(record, statement=f"{record.statement}{caveat}.") if has_end else record
-
-    @property
-    def _is_immortal(self) -> bool:
-        return self.terminal is not None and not listed(self.terminal)
+        return replace(record, statement=f"{record.statement}{caveat}.")
 
 
 def _require_observed_covariates(imputer: Imputer) -> None:

@@ -39,7 +39,7 @@ def quiet() -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Analysis:
     """A task that can be sent to a worker: from a seed to a `Refit` for each scenario."""
 
@@ -50,15 +50,19 @@ class Analysis:
     targets: Any
     limits: Floats  # (markers, the possible and the observed range, low and high)
 
-    def __call__(self, seed: int) -> list[Refit]:
+    def run(self, seed: int) -> list[Refit]:
+        """Analyse one imputation under every scenario."""
         with serial_blas(), quiet():
             draw = self.imputer.draw(seed)
-            return [
-                self._refit(scenario.values(draw), keep=not j)
-                for j, scenario in enumerate(self.scenarios.values())
-            ]
+            refits: list[Refit] = []
+            start = self.imputer.estimator
+            for scenario in self.scenarios.values():
+                refit = self._refit(scenario.values(draw), start)
+                start = refit.estimator or start  # the scenarios' data differ little
+                refits.append(refit._replace(estimator=None) if refits else refit)
+        return refits
 
-    def _refit(self, values: list[Floats], *, keep: bool) -> Refit:
+    def _refit(self, values: list[Floats], start: Any) -> Refit:
         outside = np.sum(
             [
                 ((each[:, None] < low) | (each[:, None] > high)).sum(axis=0)
@@ -73,15 +77,15 @@ class Analysis:
             ]
             cohort = replace(cohort, visits=cohort.visits.where(analysed))
         try:
-            fitted = self._fit(cohort)
+            fitted = self._fit(cohort, start)
         except (ValueError, np.linalg.LinAlgError) as error:
             return Refit(None, str(error), outside, None)
         table = fitted.contrast(marker_terms(fitted, self.targets))
         if not fitted.converged_:
             return Refit(None, fitted.findings_[0].message, outside, None)
-        return Refit(table, "", outside, fitted if keep else None)
+        return Refit(table, "", outside, fitted)
 
-    def _fit(self, cohort: Cohort) -> Any:
+    def _fit(self, cohort: Cohort, start: Any) -> Any:
         base = self.imputer.estimator
         estimator = clone(base if self.estimator is None else self.estimator)
         settings = {"late_visits": "keep", "n_jobs": None, "verbose": False}
@@ -90,6 +94,6 @@ class Analysis:
             return estimator.fit(*as_data(cohort), cohort.weights)
         # The same model: knots and centres learned anew would change what its coefficients mean.
         estimator._specify = lambda *_: deepcopy(base._model)
-        estimator.fit(*as_data(cohort), cohort.weights, start=base.params_)
+        estimator.fit(*as_data(cohort), cohort.weights, start=start.params_.dropna())
         del estimator._specify
         return estimator
