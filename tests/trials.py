@@ -49,7 +49,12 @@ def trial(n, seed, **mechanism):
 
 def wide(X, column="score"):
     """Return a column as a matrix of subjects by weeks."""
-    return skjm.to_long(X).pivot(index="id", columns="week", values=column)
+    return (
+        skjm.to_long(X)
+        .dropna(subset="week")
+        .pivot(index="id", columns="week", values=column)
+        .reindex(X.index)
+    )
 
 
 def within(row, truth, errors=3.0):

@@ -164,9 +164,9 @@ def fit_correlated(
 
     optimum = climb(model.start if start is None else model.absorb(start, model.start), model.scale)
     theta = optimum.point.theta
-    if optimum.is_maximum or not isinstance(model, AutoregressiveModel):
+    if not isinstance(model, AutoregressiveModel) or model.on_grid:
         return optimum, []
-    if abs(model.correlation(theta, model.step)) > 1e-3:
+    if not optimum.point.undetermined[model.rho] or model.correlation(theta, model.step) > 1e-3:
         return optimum, []
     message = (
         "The residuals' correlation is estimated as zero; residual='independent' fits as well."

@@ -114,6 +114,9 @@ class Scenario:
         aims += ["gaps too"] if self.intermittent else []
         return self.wording.format(value) + (f" ({', '.join(aims)})" if aims else "")
 
+    def _without_value(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != self.parameter}
+
     def _grid(self) -> list[Scenario]:
         if self.parameter is None or not pd.api.types.is_list_like(self.value):
             return [self]
@@ -141,8 +144,8 @@ class Scenario:
         if (family := gaps.marker.family).has_rows:
             raise ValueError(
                 f"{type(self).__name__} adds to a marker's values, which would make impossible "
-                f"ones of {gaps.marker.name!r} ({family.name}). Aim it at a Gaussian marker with "
-                "marker=, or use CopyReference."
+                f"ones of {gaps.marker.name!r}: it is {family.name}. Aim it at a Gaussian marker "
+                "with marker=, or use CopyReference."
             )
 
     def _aim(self, imputer: Imputer, gaps: Gaps) -> tuple[Bools, Clock]:
@@ -222,7 +225,7 @@ def expand(scenarios: Any) -> tuple[dict[str, Sum], list[Sweep]]:
     if not 0 < total <= MOST_SCENARIOS:
         raise ValueError(f"Give from 1 to {MOST_SCENARIOS:,} scenarios, not {total:,}.")
     found: dict[str, Sum] = {}
-    families: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    families: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
     for each in sums:
         axes = tuple(part._describe(with_value=False) for part in each.parts)
         for parts in product(*(part._grid() for part in each.parts)):
@@ -230,12 +233,14 @@ def expand(scenarios: Any) -> tuple[dict[str, Sum], list[Sweep]]:
             if name in found:
                 raise ValueError(f"Two scenarios are both called {name!r}. Give one a name=.")
             found[name] = Sum(parts)
-            families[axes].append(name)
+            families[axes, repr([part._without_value() for part in each.parts])].append(name)
     sweeps = []
-    for axes, names in families.items():
+    for (axes, _), names in families.items():
         grid = pd.DataFrame([[part.value for part in found[n].parts] for n in names], names)
         if 1 <= len(varied := grid.columns[grid.nunique() > 1]) <= 2:
             neutral = [found[names[0]].parts[j].neutral for j in varied]
             grid = grid[varied].set_axis(range(len(varied)), axis=1)
             sweeps.append(Sweep(" + ".join(axes), [axes[j] for j in varied], neutral, grid))
+    if len({sweep.name for sweep in sweeps}) < len(sweeps):
+        raise ValueError("Two ranges of scenarios have the same label. Give one a name=.")
     return found, sweeps

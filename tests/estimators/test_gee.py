@@ -25,7 +25,7 @@ def data():
 
 
 def numbers(model):
-    return model.coef_table()[["estimate", "se"]].to_numpy()
+    return model.coef_table()[["estimate", "se"]].to_numpy(copy=True)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_predict_and_score_are_those_of_the_fitted_mean(data):
     errors = long["score"] - (a + b * long["week"] + (c + d * long["week"]) * long["arm"])
     assert model.score(X) == pytest.approx(-(errors**2).mean())
     assert (cross_val_score(model, X, cv=2) < 0).all()
-    assert "those still observed" in str(model.summary())
+    assert "those still observed" in model.summary().notes[-1]
 
 
 def test_a_subject_with_thousands_of_visits_or_none(data):

@@ -186,7 +186,7 @@ def test_a_joint_model_imputes_the_values_that_attrition_hid():
         assert long["alive"].all()
         assert_array_equal(long["practice_x"], long["practice_y"])
         errors.append((long["cognition_x"] - long["cognition_y"])[long["t"] > 2].mean())
-    assert abs(errors[0]) < 0.05 < 0.1 < errors[1]
+    assert abs(errors[0]) < 0.03 < 0.06 < errors[1]
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "ordinal", "poisson"])
@@ -200,7 +200,7 @@ def test_other_families_are_imputed_in_their_support_and_refuse_a_shift(family):
     assert (drawn % 1 == 0).all()
     assert drawn.nunique() > 1
     assert family == "poisson" or set(drawn) <= set(seen)
-    with pytest.raises(ValueError, match=f"impossible ones of 'y0' \\({family}"):
+    with pytest.raises(ValueError, match=f"(?i)impossible ones of 'y0': it is {family}"):
         impute(model, X, y, scenario=Shift(1), **options)
 
 

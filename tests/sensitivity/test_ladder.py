@@ -28,8 +28,9 @@ def test_under_mcar_every_rung_is_right():
 def test_under_mar_the_last_value_explains_the_link_away(at_the_visit):
     visits, subjects = trial_tables(2000, 1, previous=1.5)
     if at_the_visit:
-        subjects["end"] = np.floor(subjects["end"]) + 0.0
-    result = ladder(JOINT, *nest(visits, subjects), targets="week")
+        visits["week"], subjects["end"] = visits["week"] + 1, np.floor(subjects["end"]) + 1
+    joint = clone(JOINT).set_params(baseline_hazard="weibull" if at_the_visit else "spline")
+    result = ladder(joint, *nest(visits, subjects), targets="week")
     assert result.link_tests.loc[("Joint model", "no link"), "statistic"] > 100
     assert unbiased(result) == [False, True, False]
     assert (result.recommended, result.explained_away) == ("Mixed model", ["Joint model"])

@@ -81,7 +81,7 @@ def test_a_shift_moves_a_difference_of_means_by_the_share_missing(data):
     assert results["n_changed"].tolist()[:4] == [0, lost[0], lost[1], lost.sum()]
     assert results["n_impossible"].iloc[0] == 0 < 20 < results["n_impossible"].iloc[-1]
     assert (results["df"] < 298).all()
-    assert "values outside the bounds" in str(fitted.summary())
+    assert "values outside the bounds" in fitted.summary().notes[0]
 
     points = fitted.tipping_point()
     assert points["given"].tolist() == [0, 1]
