@@ -15,8 +15,9 @@ import pandas as pd
 from scipy.special import chdtrc
 from sklearn.base import clone
 
-from skjm._data.cohort import Cohort
+from skjm._data.cohort import Cohort, Places
 from skjm._model.schedule import insert_visits
+from skjm._typing import Floats
 from skjm.sensitivity._refit import quiet
 from skjm.sensitivity._unseen import as_data
 
@@ -34,7 +35,6 @@ class LinkTests(NamedTuple):
 def with_last_values(cohort: Cohort, markers: list[Any]) -> tuple[Cohort, dict[str, str]]:
     """Add a visit-level column of each marker's last value, and return their names by marker.
 
-    A value counts from just before its visit, so that it can explain leaving at that very visit.
     Before a subject's first value, the mean of the first values stands in.
     """
     names, everyone = {}, np.arange(len(cohort))
@@ -43,7 +43,7 @@ def with_last_values(cohort: Cohort, markers: list[Any]) -> tuple[Cohort, dict[s
         while name in cohort:
             name += "_"
         seen = marker.observe(cohort)
-        time = cohort.visits.times[seen.visit] * (1 - 1e-8)
+        time = _in_force_from(cohort, cohort.at_visits(seen.visit))
         first = seen.values[np.diff(seen.subject, prepend=-1) > 0].mean()
         values = pd.Series(seen.values).groupby([seen.subject, time]).mean()
         start = pd.Series(first, pd.MultiIndex.from_arrays([everyone, np.zeros(len(cohort))]))
@@ -54,6 +54,20 @@ def with_last_values(cohort: Cohort, markers: list[Any]) -> tuple[Cohort, dict[s
         table = cohort.visits.table.assign(**{name: values.set_axis(rows)})
         cohort, names[marker.name] = replace(cohort, visits=cohort.visits.with_table(table)), name
     return cohort, names
+
+
+def _in_force_from(cohort: Cohort, places: Places) -> Floats:
+    """Return when each value starts to count in a hazard: as a rule, after its visit.
+
+    Some studies date dropout at the last visit attended, and that visit's value must be able to
+    explain it. All values then count from half a typical gap earlier.
+    """
+    outcome = cohort.events
+    tied = np.isclose(outcome.onset[places.subject], places.time[:, None], rtol=1e-9, atol=0)
+    gaps = np.diff(places.time)[np.diff(places.subject) == 0]
+    if not len(gaps) or (tied.sum(axis=0) <= outcome.occurred.sum(axis=0) / 2).all():
+        return places.time
+    return np.maximum(places.time - np.median(gaps) / 2, 0)
 
 
 def link_tests(fitted: Any, cohort: Cohort, columns: Mapping[str, str]) -> LinkTests:

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
@@ -18,6 +17,7 @@ from tqdm.auto import tqdm
 from skjm._data.cohort import check_cohort
 from skjm._data.messages import count, require_known
 from skjm._engine.inference import check_level
+from skjm._engine.workers import spread
 from skjm._estimators.base import RegressionEstimator
 from skjm._estimators.missingness import Missingness, assume, get_missingness
 from skjm._estimators.summary import Summary
@@ -150,12 +150,11 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         task = self._prepare(scenarios, *self._fit_base(X, y, sample_weight), y, sample_weight)
         first = task.imputer.draw(each_seed[0])
         changed = [scenario.count_changed(first) for scenario in scenarios.values()]
-        # Arrays are copied to workers, since the kernels do not take read-only memory maps.
-        parallel = Parallel(self.n_jobs, return_as="generator", max_nbytes=None)
         with quiet():
-            running = parallel(delayed(Analysis.run)(task, seed) for seed in each_seed)
-            done = list(tqdm(running, "Imputations", len(each_seed), disable=not self.verbose))
-        self._record(dict(zip(scenarios, zip(*done, strict=True), strict=True)), changed)
+            running = spread(Analysis.run, task, each_seed, self.n_jobs)
+            done = dict(tqdm(running, "Imputations", len(each_seed), disable=not self.verbose))
+        by_scenario = zip(*(done[j] for j in range(len(done))), strict=True)
+        self._record(dict(zip(scenarios, by_scenario, strict=True)), changed)
         self.n_imputed_, self._n_left_out = sum(map(len, first.values)), task.imputer.n_left_out
         self._record_input(X)
         return self

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from skjm._data.cohort import Cohort
-from skjm._engine.threads import serial_blas
+from skjm._engine.workers import as_worker
 from skjm._typing import Floats
 from skjm.sensitivity._base import marker_terms
 from skjm.sensitivity._scenario_base import Sum
@@ -52,7 +51,7 @@ class Analysis:
 
     def run(self, seed: int) -> list[Refit]:
         """Analyse one imputation under every scenario."""
-        with serial_blas(), quiet():
+        with quiet():
             draw = self.imputer.draw(seed)
             refits: list[Refit] = []
             start = self.imputer.estimator
@@ -87,9 +86,9 @@ class Analysis:
 
     def _fit(self, cohort: Cohort, start: Any) -> Any:
         base = self.imputer.estimator
-        estimator = clone(base if self.estimator is None else self.estimator)
-        settings = {"late_visits": "keep", "n_jobs": None, "verbose": False}
-        estimator.set_params(**{k: v for k, v in settings.items() if hasattr(estimator, k)})
+        estimator = as_worker(base if self.estimator is None else self.estimator)
+        if hasattr(estimator, "late_visits"):
+            estimator.set_params(late_visits="keep")
         if self.estimator is not None:
             return estimator.fit(*as_data(cohort), cohort.weights)
         # The same model: knots and centres learned anew would change what its coefficients mean.

@@ -104,7 +104,7 @@ def test_score_and_predictions_are_those_of_the_normal_distribution(model, data)
     assert_allclose(model.predict_random_effects(X, landmark=2), effects, atol=1e-12)
     band = model.predict_marker(X, [4], landmark=2, interval=0.95, n_draws=20)
     ratio = (band["upper"] - band["estimate"]) / 1.96 / np.sqrt(spread)
-    assert ratio.between(0.97, 1.2).all()  # a little wider, for the parameters
+    assert 0.97 < ratio.min() < ratio.median() < 1.1  # a little wider, for the parameters
 
 
 def test_simulated_values_have_the_fitted_covariance(model):
