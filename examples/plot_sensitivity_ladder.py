@@ -58,8 +58,8 @@ result = ladder(joint, X, y, targets="t:current", scenarios=scenarios, n_imputat
 result.summary()
 
 # %%
-# Among those still tested, smokers seem to decline more slowly. Each step down the ladder moves
-# the estimate towards harm.
+# Among those still tested, there is no sign that smokers decline faster. The joint model, which
+# knows why the tests stopped, finds it.
 
 display = result.plot()
 display.ax_.axvline(-0.02, color="black", linewidth=1)

@@ -108,7 +108,7 @@ class Audit:
         note = (
             "'missing' is the share of the visits due that were missed or lost. If it varies with "
             "the last value, the values are not missing completely at random. No table can tell "
-            "MAR from MNAR."
+            "MAR from MNAR. A last value of NaN means that there is none yet."
         )
         return Summary(f"Missing values of {self.marker}", [], facts, tables, [note])
 

@@ -60,7 +60,8 @@ def _in_force_from(cohort: Cohort, places: Places) -> Floats:
     """Return when each value starts to count in a hazard: as a rule, after its visit.
 
     Some studies date dropout at the last visit attended, and that visit's value must be able to
-    explain it. All values then count from half a typical gap earlier.
+    explain it. All values then count from half a typical gap earlier; a mere instant would make
+    the likelihood unbounded.
     """
     outcome = cohort.events
     tied = np.isclose(outcome.onset[places.subject], places.time[:, None], rtol=1e-9, atol=0)

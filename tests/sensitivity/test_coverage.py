@@ -21,7 +21,7 @@ PLANNED = {"schedule": WEEKS, "terminal": []}
 
 
 def check(tables, truth, right, wrong):
-    """Require no bias and 95% coverage of some rows, to three Monte Carlo SEs, and bias of others."""
+    """Require no bias and 95% coverage of some rows, to Monte Carlo error, and bias of others."""
     rows, n = pd.concat(tables), len(tables)
     rows = rows.assign(
         error=rows["estimate"] - truth, covers=(rows["lower"] < truth) & (truth < rows["upper"])

@@ -24,17 +24,24 @@ def test_under_mcar_every_rung_is_right():
     assert (result.recommended, result.explained_away) == ("Mixed model", [])
 
 
-@pytest.mark.parametrize("at_the_visit", [False, True])
-def test_under_mar_the_last_value_explains_the_link_away(at_the_visit):
-    visits, subjects = trial_tables(2000, 1, previous=1.5)
-    if at_the_visit:
-        visits["week"], subjects["end"] = visits["week"] + 1, np.floor(subjects["end"]) + 1
-    joint = clone(JOINT).set_params(baseline_hazard="weibull" if at_the_visit else "spline")
-    result = ladder(joint, *nest(visits, subjects), targets="week")
+def test_under_mar_the_last_value_explains_the_link_away():
+    result = ladder(JOINT, *trial(2000, 1, previous=1.5), targets="week")
     assert result.link_tests.loc[("Joint model", "no link"), "statistic"] > 100
     assert unbiased(result) == [False, True, False]
     assert (result.recommended, result.explained_away) == ("Mixed model", ["Joint model"])
     assert "explained away by the last observed value" in result.notes[0]
+
+
+def test_mar_dropout_dated_at_the_last_visit_does_not_favour_the_biased_model():
+    """A smooth hazard fits such times badly, so some of the link remains, but not its bias."""
+    visits, subjects = trial_tables(2000, 1, previous=1.5)
+    visits["week"], subjects["end"] = visits["week"] + 1, np.floor(subjects["end"]) + 1
+    joint = clone(JOINT).set_params(baseline_hazard="weibull")
+    result = ladder(joint, *nest(visits, subjects), targets="week")
+    plain, given, _ = result.link_tests["statistic"]
+    assert given < plain / 10
+    assert not within(result.table.loc[("week", "Joint model")], SLOPE, 10)
+    assert within(result.table.loc[("week", result.recommended)], SLOPE)
 
 
 def test_under_xmar_only_the_joint_model_is_right_and_the_scenarios_depart_from_it(capsys):
