@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
+from skjm._data.cohort import Cohort
 from skjm._data.columns import label
 from skjm._data.messages import require_known
 from skjm._model.schedule import ROUNDING, listed
@@ -35,6 +36,15 @@ COMMON = """subgroup : dict, optional
         The markers that it changes. By default, all.
     name : str, optional
         Its label in tables and figures."""
+
+
+def has_level(cohort: Cohort, name: str, levels: list[Any]) -> Bools:
+    """Tell which subjects have one of some levels, each of which must occur."""
+    require_known("subject-level column", name, cohort.subjects.columns)
+    column, wanted = cohort.column(name, categorical=True), list(map(label, levels))
+    for level in wanted:
+        require_known(f"level of {name!r}", level, column.categories)
+    return np.asarray(column.isin([each for each in column.categories if each in wanted]))
 
 
 class Clock(NamedTuple):
@@ -152,11 +162,7 @@ class Scenario:
         cohort, subject, time = imputer.cohort, gaps.places.subject, gaps.places.time
         aimed = gaps.lost | self.intermittent
         for name, levels in (self.subgroup or {}).items():
-            require_known("subject-level column", name, cohort.subjects.columns)
-            column, wanted = cohort.column(name, categorical=True), list(map(label, listed(levels)))
-            for level in wanted:
-                require_known(f"level of {name!r}", level, column.categories)
-            aimed &= column.isin([c for c in column.categories if c in wanted])[subject]
+            aimed &= has_level(cohort, name, listed(levels))[subject]
         if self.reason is None:
             entry = np.zeros(len(cohort)) if cohort.entry is None else cohort.entry
             start = np.where(np.isnan(gaps.since), entry[subject], gaps.since)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skjm._typing import Bools, Floats
-from skjm.sensitivity._scenario_base import Clock, Scenario
+from skjm.sensitivity._scenario_base import Clock, Scenario, has_level
 from skjm.sensitivity._tilting import tilt
 from skjm.sensitivity._unseen import Draw, Gaps
 
@@ -90,6 +90,8 @@ def _check_reference(reference: Mapping[str, Any], gaps: Gaps) -> None:
             f"reference={dict(reference)!r} sets no column that the formula of "
             f"{gaps.marker.name!r} reads. Describe the reference group in terms of {used}."
         )
+    for name, level in reference.items():
+        has_level(gaps.places.cohort, name, [level])  # refuses a group that does not exist
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from skjm._data.cohort import Cohort, Places, check_cohort
-from skjm._data.messages import require_known
 from skjm._engine import trajectories
 from skjm._engine.kriging import Kriging
 from skjm._engine.posterior import Posterior
@@ -220,8 +219,6 @@ def _as_group(cohort: Cohort, reference: Mapping[str, Any]) -> Cohort:
     """Return the cohort with some subject-level columns set to the same level for everyone."""
     if not reference:
         return cohort
-    for name in reference:
-        require_known("subject-level column", name, cohort.subjects.columns)
     return replace(cohort, subjects=cohort.subjects.assign(**reference))
 
 

@@ -136,6 +136,7 @@ def test_a_quadratic_selection_gives_the_normal_that_completing_the_square_does(
         (Shift(1, marker="other"), "Unknown marker"),
         (Shift([1, 2]), "one scenario"),
         (JumpToReference({"week": 0}), "subject-level column"),
+        (CopyIncrements({"arm": 7}), "Unknown level of 'arm' 7"),
         (CopyReference({"site": 0}), "sets no column that the formula"),
         (Selection(1, function=np.log), "undefined for some values"),
         (Selection(-5, function=np.square), "over 7 standard deviations"),
