@@ -58,13 +58,14 @@ def marker_residuals(estimator: Any, X: pd.DataFrame, y: Any = None) -> pd.DataF
     for marker in model.markers:
         seen, own = marker.observe(cohort), model.effects.of[marker.name]
         places, effects = cohort.at_visits(seen.visit), means[seen.subject, own]
+        cov = covariances[seen.subject, own, own]
+        uncertain = np.einsum("na,nab,nb->n", seen.random, cov, seen.random)
+        fitted = seen.fixed @ theta[marker.columns] + (seen.random * effects).sum(axis=1)
         if not marker.family.has_rows:
-            fitted = seen.fixed @ theta[marker.columns] + (seen.random * effects).sum(axis=1)
             # Var(y − fitted) = σ² − z'Vz: the fitted value has moved towards the observed one.
-            cov, noise = covariances[seen.subject, own, own], final.residual_sd_[marker.name] ** 2
-            variance = noise - np.einsum("na,nab,nb->n", seen.random, cov, seen.random)
+            variance = final.residual_sd_[marker.name] ** 2 - uncertain
         else:
-            fitted, variance = _drawn_moments(marker, theta, places, effects)
+            fitted, variance = _drawn_moments(marker, theta, places, fitted, np.sqrt(uncertain))
         residual = seen.values - fitted
         columns = {"observed": seen.values, "fitted": fitted, "residual": residual}
         columns["standardized"] = residual / np.sqrt(np.where(variance > 0, variance, np.nan))
@@ -74,13 +75,15 @@ def marker_residuals(estimator: Any, X: pd.DataFrame, y: Any = None) -> pd.DataF
 
 
 def _drawn_moments(
-    marker: MarkerModel, theta: Floats, places: Places, effects: Floats
+    marker: MarkerModel, theta: Floats, places: Places, mean: Floats, sd: Floats
 ) -> tuple[Floats, Floats]:
-    """Return the mean and variance of a measurement of any family, given the random effects."""
+    """Return a measurement's mean, and its variance given a predictor that is itself uncertain."""
     rng, moments = np.random.default_rng(0), np.zeros((2, len(places)))
-    for _ in range(_DRAWS):
-        moments += marker.draw(theta, places, effects, rng) ** np.array([[1], [2]]) / _DRAWS
-    return moments[0], moments[1] - moments[0] ** 2
+    for _ in range(_DRAWS // 2):
+        predictor = mean + sd * rng.standard_normal(len(mean))
+        one, other = (marker.family.draw(predictor, theta[marker.own], places, rng) for _ in "ab")
+        moments += [one + other, (one - other) ** 2]
+    return moments[0] / _DRAWS, moments[1] / _DRAWS
 
 
 def martingale_residuals(estimator: Any, X: pd.DataFrame, y: Any) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from skjm._engine.fit import penalised
 from skjm._engine.likelihood import Likelihood
 from skjm._engine.optimise import Point, maximise
 from skjm._engine.threads import serial_blas
+from skjm.sensitivity import PatternMixtureSensitivity, Shift
 from tests.benchmarks.timing import (
     COHORT_EVENTS,
     COHORT_HAZARD,
@@ -26,6 +27,7 @@ from tests.benchmarks.timing import (
     print_row,
 )
 from tests.studies import study
+from tests.trials import FORMULA, WEEKS, shifted_trial
 
 
 def simple(markers="y0 ~ t + x", design=None, **options):
@@ -69,8 +71,40 @@ MODELS = {
 }
 
 
+def pattern_mixture(n, seed):
+    """Return the row of a trial's last visit under the true shift of its treated dropouts."""
+    X, truth = shifted_trial(n, seed, -1)
+    row = (
+        PatternMixtureSensitivity(
+            skjm.LMMEstimator(FORMULA),
+            scenarios=Shift(-1, subgroup={"arm": 1}),
+            analysis=skjm.LMMEstimator("score ~ arm", random="0"),
+            analysis_visits=4,
+            targets="arm",
+            n_imputations=10,
+            schedule=WEEKS,
+            random_state=seed,
+        )
+        .fit(X)
+        .results_
+    )
+    return (
+        None
+        if row.n_failed.any()
+        else judged(row[["estimate", "se", "lower", "upper"]], truth).assign(hazard=False)
+    )
+
+
+def judged(table, truth):
+    return table.assign(
+        error=table.estimate - truth, wald=(table.lower <= truth) & (truth <= table.upper)
+    )
+
+
 def one_study(name, n, seed, profile):
     """Return each coefficient's error and whether its intervals cover; None if the fit failed."""
+    if name == "pattern mixture":
+        return pattern_mixture(n, seed)
     model, X, y, truth = MODELS[name](n, seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         if not model.fit(X, y).converged_:
@@ -79,9 +113,7 @@ def one_study(name, n, seed, profile):
     hazard_terms = table.index.isin(model.hazard_ratios().index)
     table = table[hazard_terms | table.index.isin(model.residual_sd_.index.union(["y0"]), level=0)]
     truth = truth[table.index].to_numpy()
-    result = table.assign(
-        error=table.estimate - truth, wald=(table.lower <= truth) & (truth <= table.upper)
-    )
+    result = judged(table, truth)
     result["hazard"] = result.index.isin(model.hazard_ratios().index)
     if profile and not model.penalty:
         tested = zip(result.index, truth, result.hazard, strict=True)
@@ -110,13 +142,15 @@ def accepts(model, likelihood, term, value):
 
 
 def span(values):
+    if not len(values):
+        return ""
     low, high = (f"{100 * each:.1f}" for each in (values.min(), values.max()))
     return low if low == high else f"{low} to {high}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("models", nargs="*", default=[*MODELS, "pattern mixture"])
     parser.add_argument("--subjects", type=int, default=500)
     parser.add_argument("--studies", type=int, default=500)
     parser.add_argument("--profile", action="store_true", help="also profile the hazard terms")
@@ -141,7 +175,7 @@ def main():
         terms = pd.concat(fits).groupby(level=[0, 1], sort=False).mean()
         terms["bias"] = terms.error / terms.se
         marker, hazard = terms[terms.hazard == 0], terms[terms.hazard == 1]
-        cells = [f"{part.bias.abs().max():.2f}" for part in (marker, hazard)]
+        cells = [f"{part.bias.abs().max():.2f}" if len(part) else "" for part in (marker, hazard)]
         profile = span(hazard.profile) if "profile" in hazard else ""
         converged = f"{100 * len(fits) / args.studies:.1f}"
         print_row(

@@ -13,9 +13,12 @@ COHORT_EVENTS = {"dementia": "dementia_time", "death": "death_time"}
 
 
 def fastest(work, budget=2.0):
-    """Return the shortest time of a call, repeated for about ``budget`` seconds once warm."""
+    """Return the shortest time of a call, repeated for about ``budget`` seconds once warm.
+
+    A call of over 20 seconds is timed once.
+    """
     times = []
-    while len(times) < 50 and (sum(times[1:]) < budget or len(times) < 2):
+    while len(times) < 50 and sum(times[1:]) < budget and min(times, default=0) < 20:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
