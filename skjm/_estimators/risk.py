@@ -292,40 +292,46 @@ class RiskPredictor(RandomEffectsEstimator):
 
         Only subjects at risk at the landmark count. Without a landmark, it is the mean over all
         subjects of their scores summed over four consecutive windows, which end at the 20%, 40%,
-        60% and 80% quantiles of the training event times. No window outlasts the follow-up in
-        ``y``; one that was asked for is shortened with a warning. Greater is better.
+        60% and 80% quantiles of the training event times; a late entrant's first window starts
+        at entry. No window outlasts the follow-up in ``y``; one that was asked for is
+        shortened with a warning. Greater is better.
         """
         check_is_fitted(self)
         everyone = self._model.require_events(check_cohort(X, y, needs_outcome=True))
         weights = everyone.read_weights(sample_weight)
-        if all(value is None for value in (landmark, window, self.landmark, self.window)):
-            exits = first_exit(everyone.events.take(weights > 0), *self._target(None))
-            cuts = np.unique(np.minimum(self._score_cuts, longest_window(exits, 0.0)))
-            windows = [(start, stop - start) for start, stop in pairwise(cuts)]
-            share = weights.sum()
+        if any(value is not None for value in (landmark, window, self.landmark, self.window)):
+            times = (
+                self._time("landmark", landmark, everyone),
+                self._time("window", window, everyone),
+            )
+            total, at_stake = self._window_score(everyone, weights, *times, asked=True)
+            share = at_stake
         else:
-            windows, share = [(landmark, window)], None
-        scores = [self._window_score(everyone, weights, *each) for each in windows]
-        total, at_stake = np.sum(np.reshape(scores, (-1, 2)), axis=0)
+            total, at_stake, share = 0.0, 0.0, weights.sum()
+            entry = everyone.events.entry
+            for first, stop in pairwise(self._score_cuts):
+                start = np.maximum(first, np.zeros(len(weights)) if entry is None else entry)
+                part = self._window_score(everyone, weights, start, stop - start, asked=False)
+                total, at_stake = total + part[0], at_stake + part[1]
         if not at_stake:
             raise ValueError("No subject at risk at the landmark has a known outcome to score.")
-        return float(total / (share or at_stake))
+        return float(total / share)
 
     def _window_score(
-        self, cohort: Cohort, weights: Floats, landmark: Any, window: Any
+        self, cohort: Cohort, weights: Floats, landmark: Floats, window: Floats, *, asked: bool
     ) -> tuple[float, float]:
         """Return the summed log score of a window, and the weight of the subjects at risk."""
-        landmark, window = (
-            self._time("landmark", landmark, cohort),
-            self._time("window", window, cohort),
-        )
-        rows = np.flatnonzero(at_risk(cohort.events, landmark) & (weights > 0))
+        rows = np.flatnonzero(at_risk(cohort.events, landmark) & (weights > 0) & (window > 0))
         if not len(rows):
             return 0.0, 0.0
         cohort, landmark, window = cohort.take(rows), landmark[rows], window[rows]
         known, weights = history(self._model, cohort, landmark, None), weights[rows]
-        predict = partial(self._risk, known, landmark, event=None)
-        mean = score_window(cohort.events, landmark, window, self._target(None), weights, predict)
+        predict, target = partial(self._risk, known, landmark, event=None), self._target(None)
+        if not asked:  # so it is shortened without a warning
+            window = np.minimum(
+                window, longest_window(first_exit(cohort.events, *target), landmark)
+            )
+        mean = score_window(cohort.events, landmark, window, target, weights, predict)
         return mean * weights.sum(), weights.sum()
 
     def _target(self, event: str | None) -> tuple[list[str], list[str]]:

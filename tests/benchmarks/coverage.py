@@ -59,7 +59,7 @@ def illness_death(n, seed, penalty=0.0):
 MODELS = {
     "value link": simple(baseline_hazard="spline"),
     "illness-death": illness_death,
-    "illness-death, penalty 0.1": lambda n, seed: illness_death(n, seed, 0.1),
+    "illness-death, penalty 0.01": lambda n, seed: illness_death(n, seed, 0.01),
     "delayed entry": simple(design={"late_entry": True}, origin=0),
     "Cox baseline": simple(baseline_hazard="cox"),
     "two markers": simple(

@@ -47,10 +47,12 @@ def test_a_count_marker_has_pearson_residuals():
     X, y, _ = study(150, 0, families=["poisson"])
     model = clone(TRUE).set_params(marker=skjm.Marker("y0 ~ t", family=FAMILIES["poisson"]))
     table = diagnostics.marker_residuals(model.fit(X, y), X, y)
-    effects = model.predict_random_effects(X, landmark=y["death_time"])[~y["death"]]
-    table = table.reset_index().merge(effects + model.params_["y0"][["Intercept", "t"]], on="id")
-    mean = np.exp(table["Intercept"] + table["t"] * table["time"])
-    assert ((table["fitted"] - mean).abs() < 5 * np.sqrt(mean / 400)).all()
+    alive = ~y["death"]  # for them, a prediction at the end of follow-up has all the evidence
+    exact = model.predict_marker(X[alive], np.arange(8.0), landmark=y["death_time"][alive])
+    table = table.reset_index().merge(exact.reset_index())
+    mean = table["estimate"]
+    assert (table["fitted"] / mean).mean() == pytest.approx(1, abs=0.02)
+    assert ((table["fitted"] - mean).abs() < 5 * np.sqrt((mean + mean**2) / 400)).all()
     assert np.corrcoef(table["standardized"], (table["observed"] - mean) / mean**0.5)[0, 1] > 0.98
 
 

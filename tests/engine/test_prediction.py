@@ -6,6 +6,7 @@ import pytest
 
 import skjm
 from tests import oracle
+from tests.studies import study
 
 # Exact integration under the exact fit of `pbc_model`: risk by years 6, 8 and 10; marker at 8.
 AT_LANDMARK_5 = {
@@ -171,3 +172,13 @@ def test_score_is_the_log_probability_of_what_happened(pbc, pbc_model):
     risk = pbc_model.predict(X[followed], landmark=2, window=3)
     expected = np.log(np.where(y["years"][followed] <= 5, risk, 1 - risk)).mean()
     assert pbc_model.score(X[kept], y[kept], landmark=2, window=3) == pytest.approx(expected)
+
+
+def test_the_default_score_follows_late_entrants_from_their_entry():
+    """For one subject, the windows' scores add up to the log probability of surviving them all."""
+    X, y, _ = study(400, 0, late_entry=True)
+    model = skjm.JointModelEstimator("y0 ~ t", hazard="x", link="none", origin=0).fit(X, y)
+    last = np.quantile(y["death_time"][y["death"]], 0.8, method="inverted_cdf")
+    row = np.flatnonzero((y["entry"] > 2) & (y["death_time"] > last))[:1]
+    risk = model.predict(X.iloc[row], landmark=y["entry"][row], window=last - y["entry"][row])
+    assert model.score(X.iloc[row], y[row]) == pytest.approx(np.log1p(-risk[0]), abs=1e-4)
