@@ -54,7 +54,7 @@ def fit(likelihood: Likelihood, start: Any, progress: Progress = quiet) -> Optim
         return climb(likelihood, theta, None, 1e-4, progress)
     # The larger the cohort, the more nearly quadratic its likelihood, and the better the last step.
     tolerance = float(np.clip(len(likelihood.cohort) / 15_000, 2e-2, 0.9))
-    optimum = climb(likelihood, theta, 0, tolerance, progress)
+    optimum = climb(likelihood, theta, model.first_level, tolerance, progress)
     for column in model.frailty_columns[1:] if start is None else ():
         # The likelihood often has a maximum for each relative sign of a frailty's loadings.
         flipped = optimum.point.summit.copy()
@@ -67,7 +67,7 @@ def fit(likelihood: Likelihood, start: Any, progress: Progress = quiet) -> Optim
 def refine(likelihood: Likelihood, optimum: Optimum, progress: Progress = quiet) -> Optimum:
     """Carry an optimum of the first level on to finer ones, until it no longer moves."""
     model = likelihood.model
-    for level in range(1, FINEST + 1):
+    for level in range(model.first_level + 1, FINEST + 1):
         coarse, theta = optimum, optimum.point.summit
         optimum = climb(likelihood, theta, level, 2e-3, progress, fallback=coarse)
         optimum = optimum._replace(error=_difference(coarse.point, optimum.point, model.n_flat))
