@@ -92,7 +92,9 @@ class Analysis:
         if self.estimator is not None:
             return estimator.fit(*as_data(cohort), cohort.weights)
         # The same model: knots and centres learned anew would change what its coefficients mean.
-        estimator._specify = lambda *_: deepcopy(base._model)
+        model = deepcopy(base._model)
+        model.first_level = max(getattr(base, "_level", 0) - 1, 0)
+        estimator._specify = lambda *_: model
         estimator.fit(*as_data(cohort), cohort.weights, start=start.params_.dropna())
-        del estimator._specify
+        del estimator._specify, model.first_level
         return estimator
