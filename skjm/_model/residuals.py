@@ -80,7 +80,7 @@ class CorrelatedModel(Model):
         self.labels = pd.MultiIndex.from_tuples(labels, names=self.labels.names)
         self.is_coefficient = np.append(self.is_coefficient, np.zeros(size, bool))
         self.start = np.append(self.start, np.zeros(size))
-        self.ridge = np.zeros(len(labels))
+        self.ridge, self.is_log_shape = np.zeros(len(labels)), np.zeros(len(labels), bool)
         self.scale = block_diag(self.scale, np.eye(size))
         return np.arange(len(labels) - size, len(labels))
 
