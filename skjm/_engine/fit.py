@@ -42,8 +42,8 @@ class Optimum(NamedTuple):
     error: QuadratureError = QuadratureError(0.0, 0.0, 0.0)
 
 
-def fit(likelihood: Likelihood, start: Any, progress: Progress = quiet) -> Optimum:
-    """Maximise a likelihood, refining until a finer rule no longer moves the answer."""
+def fit(likelihood: Likelihood, start: Any, progress: Progress = quiet, level: int = 0) -> Optimum:
+    """Maximise a likelihood, refining from ``level`` until the answer no longer moves."""
     model = likelihood.model
     theta = (
         _starting_values(likelihood, progress)
@@ -54,20 +54,20 @@ def fit(likelihood: Likelihood, start: Any, progress: Progress = quiet) -> Optim
         return climb(likelihood, theta, None, 1e-4, progress)
     # The larger the cohort, the more nearly quadratic its likelihood, and the better the last step.
     tolerance = float(np.clip(len(likelihood.cohort) / 15_000, 2e-2, 0.9))
-    optimum = climb(likelihood, theta, model.first_level, tolerance, progress)
+    optimum = climb(likelihood, theta, level, tolerance, progress)
     for column in model.frailty_columns[1:] if start is None else ():
         # The likelihood often has a maximum for each relative sign of a frailty's loadings.
         flipped = optimum.point.summit.copy()
         flipped[column] *= -1
-        other = climb(likelihood, flipped, 0, tolerance, progress, fallback=optimum)
+        other = climb(likelihood, flipped, level, tolerance, progress, fallback=optimum)
         optimum = max(optimum, other, key=lambda each: (each.is_maximum, each.point.height))
     return refine(likelihood, optimum, progress)
 
 
 def refine(likelihood: Likelihood, optimum: Optimum, progress: Progress = quiet) -> Optimum:
-    """Carry an optimum of the first level on to finer ones, until it no longer moves."""
+    """Carry an optimum on to finer levels, until it no longer moves."""
     model = likelihood.model
-    for level in range(model.first_level + 1, FINEST + 1):
+    for level in range((optimum.level or 0) + 1, FINEST + 1):
         coarse, theta = optimum, optimum.point.summit
         optimum = climb(likelihood, theta, level, 2e-3, progress, fallback=coarse)
         optimum = optimum._replace(error=_difference(coarse.point, optimum.point, model.n_flat))

@@ -1,6 +1,9 @@
 """Independent fits, spread over joblib's workers: processes by default, or a Dask cluster."""
 
+from __future__ import annotations
+
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -8,6 +11,7 @@ import cloudpickle
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 from skjm._engine.threads import serial_blas
 
@@ -41,3 +45,8 @@ def as_worker(estimator: Any) -> Any:
     copy = clone(estimator)
     ends = {name: name.rpartition("__")[2] for name in copy.get_params()}
     return copy.set_params(**{name: settings[end] for name, end in ends.items() if end in settings})
+
+
+def quiet() -> warnings.catch_warnings[None]:
+    """Silence the warnings of single fits, whose failures are counted instead."""
+    return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)

@@ -114,6 +114,8 @@ class JointModelEstimator(RiskPredictor):
     array([0.26, 0.49])
     """
 
+    _level: int  # of refinement, at which the fit ended
+
     def __init__(
         self,
         marker: Any,
@@ -177,14 +179,20 @@ class JointModelEstimator(RiskPredictor):
         start : Series or dict, optional
             Starting values, keyed like ``params_``.
         """
+        return self._fit(X, y, sample_weight, start)
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, start: Any, like: Self | None = None
+    ) -> Self:
+        """Fit; with the levels and knots of a model ``like`` this one, if it is given."""
         require_known("standard_errors", self.standard_errors, STANDARD_ERRORS)
         cohort = check_cohort(X, y, sample_weight, needs_outcome=True)
         transitions = expand_structure(self.structure, cohort.events, cohort.ids)
         cohort, notes = self._in_process(cohort, transitions)
         with serial_blas(), self._progress() as progress:
-            model = self._specify(cohort, transitions)
+            model = self._specify(cohort, transitions) if like is None else like._model
             likelihood = Likelihood(model, cohort, self.n_jobs)
-            optimum = fit(likelihood, start, progress)
+            optimum = fit(likelihood, start, progress, 0 if like is None else like._level - 1)
             covariance = self._parameter_covariance(likelihood, optimum)
             findings, unreliable = judge(model, optimum, len(cohort))
             findings += weak_links(model, optimum, cohort) + unlikely_entry(likelihood, optimum)

@@ -126,11 +126,17 @@ class LMMEstimator(RandomEffectsEstimator):
         start : Series or dict, optional
             Starting values, keyed like ``params_``.
         """
+        return self._fit(X, y, sample_weight, start)
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, start: Any, like: Self | None = None
+    ) -> Self:
+        """Fit; with the levels and knots of a model ``like`` this one, if it is given."""
         require_known("standard_errors", self.standard_errors, STANDARD_ERRORS)
         require_known("reml", self.reml, [True, False])
         cohort = check_cohort(X, None, sample_weight)
         with serial_blas(), self._progress() as progress:
-            model = self._specify(cohort)
+            model = self._specify(cohort) if like is None else like._model
             likelihood = self._likelihood(model, cohort)
             if isinstance(likelihood, CorrelatedLikelihood):
                 optimum, notes = fit_correlated(likelihood, start, self.reml, progress)

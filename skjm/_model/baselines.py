@@ -123,7 +123,7 @@ class SplineBaseline:
     knots : int or list of float, optional
         The knots' times, or how many to spread between the 5% and 95% quantiles of the event
         times. By default 3 from 20 events, 4 from 200 and 5 from 2,000; with fewer than 20
-        events, none, which is a Weibull.
+        events, none, which is a Weibull. Each knot after the second needs 8 distinct times.
 
     Examples
     --------
@@ -138,6 +138,8 @@ class SplineBaseline:
         knots: Any = self.knots
         if knots is None:
             knots = 2 + int(np.searchsorted([20, 200, 2000], weights.sum(), side="right"))
+            # On few distinct times, a flexible hazard could put a spike on each.
+            knots = min(knots, 2 + len(np.unique(times)) // 8)
         if isinstance(knots, Integral) and 2 <= int(knots) <= 50:
             return LogTimeSpline(_quantiles(times, weights, np.linspace(0.05, 0.95, int(knots))))
         return LogTimeSpline(_increasing(knots, "knots", 3))

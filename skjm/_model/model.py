@@ -32,8 +32,6 @@ MOST_INEXACT_EFFECTS = 6
 class Model:
     """A mixed model, or with ``transitions`` a joint model."""
 
-    first_level = 0  # of refinement; a refit can skip those that were too coarse before
-
     def __init__(
         self,
         cohort: Cohort,

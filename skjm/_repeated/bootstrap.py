@@ -5,18 +5,19 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.exceptions import FitFailedWarning
 from tqdm.auto import tqdm
 
 from skjm._data.cohort import check_cohort
 from skjm._engine.inference import check_level
-from skjm._engine.workers import as_worker, spread
+from skjm._engine.workers import as_worker, quiet, spread
 from skjm._estimators.missingness import unwrap
 from skjm._typing import Seed
 
@@ -147,14 +148,18 @@ class _Job:
         # A subject drawn twice is two subjects.
         X, y = self.X.take(rows).reset_index(drop=True), None if self.y is None else self.y[rows]
         options = {} if self.weights is None else {"sample_weight": self.weights[rows]}
-        value = self.statistic(clone(self.estimator).fit(X, y, **options))
+        with quiet():
+            fitted = clone(self.estimator).fit(X, y, **options)
+        with suppress(TypeError):  # not an skjm estimator
+            if not getattr(final := unwrap(fitted)[1], "converged_", True):
+                raise ValueError(final.findings_[0].message)
+        value = self.statistic(fitted)
         return pd.Series(value if hasattr(value, "keys") else np.ravel(value), dtype=float)
 
     def resample(self, seed: int) -> pd.Series | str:
         """Return the statistic of one resample, or why there is none."""
         rows = np.random.default_rng(seed).integers(len(self.X), size=len(self.X))
         try:
-            with warnings.catch_warnings(action="error", category=ConvergenceWarning):
-                return self.evaluate(rows)
-        except (ValueError, ArithmeticError, KeyError, ConvergenceWarning) as error:
+            return self.evaluate(rows)
+        except (ValueError, ArithmeticError, KeyError) as error:
             return str(error)

@@ -16,9 +16,9 @@ from scipy.special import chdtrc
 from sklearn.base import clone
 
 from skjm._data.cohort import Cohort, Places
+from skjm._engine.workers import quiet
 from skjm._model.schedule import insert_visits
 from skjm._typing import Floats
-from skjm.sensitivity._refit import quiet
 from skjm.sensitivity._unseen import as_data
 
 TESTS = ("no link", "no link, given the last value", "no last value, given the link")

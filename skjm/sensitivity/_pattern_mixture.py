@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 from skjm._data.cohort import check_cohort
 from skjm._data.messages import count, require_known
 from skjm._engine.inference import check_level
-from skjm._engine.workers import spread
+from skjm._engine.workers import quiet, spread
 from skjm._estimators.base import RegressionEstimator
 from skjm._estimators.missingness import Missingness, assume, get_missingness
 from skjm._estimators.summary import Summary
@@ -27,7 +27,7 @@ from skjm._model.schedule import listed
 from skjm._typing import Floats, Seed
 from skjm.sensitivity._base import SensitivityEstimator, marker_terms
 from skjm.sensitivity._pooling import pool
-from skjm.sensitivity._refit import Analysis, Refit, quiet
+from skjm.sensitivity._refit import Analysis, Refit
 from skjm.sensitivity._scenario_base import Sum, expand
 from skjm.sensitivity._unseen import Imputer, base_model, require_likelihood, seeds
 

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 
 from skjm._data.cohort import Cohort
-from skjm._engine.workers import as_worker
+from skjm._engine.workers import as_worker, quiet
 from skjm._typing import Floats
 from skjm.sensitivity._base import marker_terms
 from skjm.sensitivity._scenario_base import Sum
@@ -28,14 +24,6 @@ class Refit(NamedTuple):
     failure: str
     outside: Floats  # how many imputed values are impossible, and beyond the observed range
     estimator: Any  # for the first scenario only
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Silence the warnings of single fits, whose failures are counted instead."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +80,4 @@ class Analysis:
         if self.estimator is not None:
             return estimator.fit(*as_data(cohort), cohort.weights)
         # The same model: knots and centres learned anew would change what its coefficients mean.
-        model = deepcopy(base._model)
-        model.first_level = max(getattr(base, "_level", 0) - 1, 0)
-        estimator._specify = lambda *_: model
-        estimator.fit(*as_data(cohort), cohort.weights, start=start.params_.dropna())
-        del estimator._specify, model.first_level
-        return estimator
+        return estimator._fit(*as_data(cohort), cohort.weights, start.params_.dropna(), like=base)

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 import skjm
 from skjm import JointModelEstimator, LMMEstimator
@@ -44,6 +45,31 @@ def assert_usable(model, X, y, **window):
 @pytest.fixture(scope="module", params=ESTIMATORS)
 def clean(request):
     return fitted(ESTIMATORS[request.param])
+
+
+OTHERS = {
+    "GEE": skjm.GEEEstimator("y ~ year + sex + trt + age", correlation="exchangeable"),
+    "two-stage": skjm.TwoStageEstimator(
+        LMMEstimator("y ~ year + sex"), CoxPHSurvivalAnalysis(1e-3), hazard="trt + age", **WINDOW
+    ),
+    "pattern mixture": skjm.sensitivity.PatternMixtureSensitivity(
+        ESTIMATORS["mixed"],
+        scenarios=skjm.sensitivity.Neutral(),
+        schedule=[0, 1, 2, 3],
+        terminal="death",
+        targets="year",
+        n_imputations=2,
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=[*ESTIMATORS, *OTHERS])
+def any_clean(request):
+    return fitted((ESTIMATORS | OTHERS)[request.param])
+
+
+def predictions(model, X):
+    return model.predict(X, **({} if isinstance(model, skjm.TwoStageEstimator) else WINDOW))
 
 
 def with_text_ids(table):
@@ -83,6 +109,18 @@ def test_untidy_tables(clean, name):
     assert model.coef_table().index.equals(clean.coef_table().index)
     expected = np.sort(clean.predict(build()[0], **WINDOW))
     np.testing.assert_allclose(np.sort(clean.predict(X, **WINDOW)), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", UNTIDY)
+@pytest.mark.parametrize("estimator", OTHERS)
+def test_untidy_tables_in_the_other_estimators(estimator, name):
+    X, y = build(*UNTIDY[name])
+    ours = np.sort(predictions(clone(OTHERS[estimator]).fit(X, y), X))
+    expected = np.sort(predictions(fitted(OTHERS[estimator]), build()[0]))
+    # Subjects in another order get other random draws.
+    np.testing.assert_allclose(
+        ours, expected, atol=0.1 if estimator == "pattern mixture" and "shuffled" in name else 1e-4
+    )
 
 
 def test_odd_column_names():
@@ -166,16 +204,16 @@ def test_a_modified_link_does_not_depend_on_the_coding():
     np.testing.assert_allclose(treated[:2], other.coef_table().loc["death", "value"][:2], rtol=0.01)
 
 
-def test_predictions_ignore_the_batch_and_later_visits(clean):
+def test_predictions_ignore_the_batch_and_later_visits(any_clean):
     X, _ = build()
-    batch = clean.predict(X, **WINDOW)
+    batch = predictions(any_clean, X)
     np.testing.assert_allclose(
-        [clean.predict(X[i : i + 1], **WINDOW)[0] for i in range(4)], batch[:4]
+        [predictions(any_clean, X[i : i + 1])[0] for i in range(4)], batch[:4]
     )
-    np.testing.assert_allclose(clean.predict(X[::-1], **WINDOW), batch[::-1])
+    np.testing.assert_allclose(predictions(any_clean, X[::-1]), batch[::-1])
     garbled = VISITS.assign(y=VISITS.y.where(VISITS.year <= 3, np.inf))
     for visits in (garbled, VISITS[VISITS.year <= 3]):
-        np.testing.assert_allclose(clean.predict(build(visits)[0], **WINDOW), batch)
+        np.testing.assert_allclose(predictions(any_clean, build(visits)[0]), batch)
 
 
 def test_a_fitted_model_holds_no_subjects():
@@ -226,6 +264,21 @@ AWKWARD = {
 def test_awkward_data_fit_predict_and_score(clean, name):
     X, y = build(*AWKWARD[name])
     assert_usable(clone(clean).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize("estimator", OTHERS)
+def test_awkward_data_in_the_other_estimators(estimator, name):
+    X, y = build(*AWKWARD[name])
+    model = clone(OTHERS[estimator]).fit(X, y)
+    assert np.isfinite([*predictions(model, X), model.score(X, y)]).all()
+
+
+def test_events_on_only_four_days():
+    subjects = SUBJECTS.assign(years=np.ceil(SUBJECTS.years / 4) * 4)
+    model = fitted(ESTIMATORS["joint"], subjects=subjects)
+    assert model.converged_
+    assert "too few events for knots" in str(model.summary())
 
 
 @pytest.mark.parametrize(
@@ -439,14 +492,14 @@ def test_a_weak_link_is_a_finding(link):
         ({"visits": VISITS.assign(y=np.nan)}, "'y' has no values"),
     ],
 )
-def test_bad_data_are_named(clean, tables, message):
+def test_bad_data_are_named(any_clean, tables, message):
     with pytest.raises(ValueError, match=message):
-        fitted(clean, **tables)
+        fitted(any_clean, **tables)
 
 
-def test_an_unseen_level_is_named(clean):
+def test_an_unseen_level_is_named(any_clean):
     with pytest.raises(ValueError, match=r"Level 'x' of 'sex' was not seen.*id 1"):
-        clean.predict(build(subjects=SUBJECTS.assign(sex="x"))[0], **WINDOW)
+        predictions(any_clean, build(subjects=SUBJECTS.assign(sex="x"))[0])
 
 
 @pytest.mark.parametrize(
