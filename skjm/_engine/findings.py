@@ -40,6 +40,14 @@ def judge(model: Model, optimum: Optimum, n_subjects: int) -> tuple[list[Finding
             )
         )
     unreliable[effects.columns] = unreliable[effects.columns].any()
+    if not optimum.is_maximum and (extreme := model.extreme_links(point.theta)):
+        links = next(h.coefficients for h in model.hazards if h.name == extreme[0])
+        message = (
+            f"The link ({', '.join(each.name for each in links)}) of {extreme[0]!r} runs off to "
+            "infinity: the likelihood has no maximum. It needs more subjects or visits, or a "
+            "simpler link."
+        )
+        return [Finding("not identified", message), *findings], np.ones_like(unreliable)
     if not optimum.is_maximum and not (
         point.is_concave and point.decrement < 1e-3 and unreliable.any()
     ):

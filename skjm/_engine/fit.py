@@ -69,6 +69,8 @@ def refine(likelihood: Likelihood, optimum: Optimum, progress: Progress = quiet)
     model = likelihood.model
     for level in range((optimum.level or 0) + 1, FINEST + 1):
         coarse, theta = optimum, optimum.point.summit
+        if model.extreme_links(theta):
+            break
         optimum = climb(likelihood, theta, level, 2e-3, progress, fallback=coarse)
         optimum = optimum._replace(error=_difference(coarse.point, optimum.point, model.n_flat))
         if optimum.is_maximum and optimum.error.is_small(len(likelihood.cohort)):
@@ -104,7 +106,7 @@ def climb(
     if not likelihood.require_finite(evaluation).is_finite:
         raise ValueError("The likelihood's derivatives overflow at the starting values.")
     point = Point(theta, evaluation, scale, model.reach)
-    return Optimum(*maximise(objective, point, tolerance), level)
+    return Optimum(*maximise(objective, point, tolerance, model.extreme_links), level)
 
 
 def penalised(likelihood: Likelihood, level: int | None, progress: Progress = quiet) -> Objective:

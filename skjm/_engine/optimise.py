@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -107,18 +108,24 @@ class Point:
         return self.axes @ along, float(along @ (self.slope - curvature * along / 2))
 
 
-def maximise(objective: Objective, point: Point, tolerance: float) -> tuple[Point, bool]:
+def maximise(
+    objective: Objective,
+    point: Point,
+    tolerance: float,
+    hopeless: Callable[[Floats], Any] = lambda _: False,
+) -> tuple[Point, bool]:
     """Climb until the squared distance to the maximum, in standard errors, is under ``tolerance``.
 
     Returns the last point and whether it is a maximum. It is not if the search stalls, which a
-    coarse quadrature can cause, or if an estimate keeps moving while the objective does not.
+    coarse quadrature can cause, or if an estimate keeps moving while the objective does not, or
+    if the parameters reach a region that is ``hopeless``.
     """
     radius, idle = 1.5, 0
     highest, nearest = point.evaluation.value, np.inf
     for _ in range(_MOST_STEPS):
         if point.is_concave and point.decrement < tolerance and point.is_settled:
             return point, True
-        if point.is_running_away or idle == _PATIENCE:
+        if point.is_running_away or idle == _PATIENCE or hopeless(point.theta):
             break
         step, promised = point.step(radius)
         theta = point.theta + point.scale @ step

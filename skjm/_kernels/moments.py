@@ -68,22 +68,13 @@ def integrate(
 
 
 @helper
-def _covariances(
-    memory: Floats,
-    rows: Rows,
-    own: Ints,
-    i: int,
-    nodes: Nodes,
-    score: Score,
-    out: Moments,
-    filled: int,
-) -> None:
-    q, size = nodes.effects.shape
-    n_rows, n_pairs, n_flat = len(own), len(score.pairs), score.row_loading.shape[1]
-    known, linear = out.second.shape[1], n_rows + q
+def _features(
+    memory: Floats, rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: Moments
+) -> Floats:
+    """Return ``r``, ``u`` and the pairs at the nodes, and store the moments of ``(1, u, g)``."""
+    (q, size), n_rows, known = nodes.effects.shape, len(own), out.second.shape[1]
     x = zeros(memory, (known + q, size))
-    features = empty(memory, (linear + n_pairs, size))  # r, u, pairs
-    loading = empty(memory, (linear, n_flat))
+    features = empty(memory, (n_rows + q + len(score.pairs), size))
     for n in range(size):
         x[0, n] = 1.0
     for k in range(n_rows):
@@ -95,31 +86,48 @@ def _covariances(
             if coordinate != 0 and own[k] < rows.n_seen:
                 for n in range(size):
                     x[1 + q + c, n] += coordinate * features[k, n]
-        for j in range(n_flat):
-            loading[k, j] = score.row_loading[own[k], j]
     for a in range(q):
         pull = score.pull[i, a]
         for n in range(size):
             x[1 + a, n] = features[n_rows + a, n] = nodes.effects[a, n]
             x[known + a, n] = pull
         for b in range(q):
-            stiffness = score.stiffness[i, a, b]
+            stiffness, out.normal[i, a, b] = score.stiffness[i, a, b], nodes.normal[a, b]
             for n in range(size):
                 x[known + a, n] -= stiffness * nodes.effects[b, n]
-        for j in range(n_flat):
-            loading[n_rows + a, j] = score.effect_loading[a, i, j]
-        for b in range(q):
-            out.normal[i, a, b] = nodes.normal[a, b]
-    for j in range(n_pairs):
+    for j in range(len(score.pairs)):
         a, b = score.pairs[j, 0], score.pairs[j, 1]
         for n in range(size):
-            features[linear + j, n] = x[a, n] * x[b, n]
+            features[n_rows + q + j, n] = x[a, n] * x[b, n]
     for a in range(known):
         for b in range(a + 1):
             total = 0.0
             for n in range(size):
                 total += nodes.probability[n] * x[a, n] * x[b, n]
             out.second[i, a, b] = out.second[i, b, a] = total
+    return features
+
+
+@helper
+def _covariances(
+    memory: Floats,
+    rows: Rows,
+    own: Ints,
+    i: int,
+    nodes: Nodes,
+    score: Score,
+    out: Moments,
+    filled: int,
+) -> None:
+    """Store the covariances of the features with the score."""
+    features, (q, size) = _features(memory, rows, own, i, nodes, score, out), nodes.effects.shape
+    n_rows, n_pairs, n_flat = len(own), len(score.pairs), score.row_loading.shape[1]
+    linear = n_rows + q
+    loading = empty(memory, (linear, n_flat))
+    for f in range(linear):
+        source = score.row_loading[own[f]] if f < n_rows else score.effect_loading[f - n_rows, i]
+        for j in range(n_flat):
+            loading[f, j] = source[j]
 
     weighted = empty(memory, (linear + n_pairs, size))
     for f in range(linear + n_pairs):

@@ -196,7 +196,7 @@ class Design:
             with np.errstate(all="ignore"):
                 return self.spec.get_model_matrix(table, context=_FUNCTIONS, **options)
         except FormulaicError as error:
-            raise ValueError(str(error)) from error
+            raise ValueError(f"{error} Check that term, and that it has enough data.") from error
 
     def _read(self, name: str, places: Places) -> Any:
         values = places.column(name, categorical=name in self.levels)

@@ -27,6 +27,7 @@ from skjm._model.transitions import Transition, spells
 from skjm._typing import Floats
 
 MOST_INEXACT_EFFECTS = 6
+_EXTREME = 30  # a log hazard ratio per SD at which the event time is all but certain
 
 
 class Model:
@@ -188,6 +189,15 @@ class Model:
     def link_matrix(self, theta: Floats) -> Floats:
         """Return the matrix that takes ``L u`` to the rows' coordinates."""
         return self._fixed_matrix + (self.link_matrices.T @ self.multipliers(theta)[0]).T
+
+    def extreme_links(self, theta: Floats) -> list[str]:
+        """Return the transitions whose links together have an absurd hazard ratio per SD."""
+        factor, found = self.effects.factor(theta), []
+        for hazard in self.hazards:
+            pairs = zip(theta[hazard.link_columns], hazard.link_sizes, strict=True)
+            if np.linalg.norm(sum(value * size @ factor for value, size in pairs)) > _EXTREME:
+                found.append(hazard.name)
+        return found
 
     def start_of_risk(self, cohort: Cohort) -> Floats:
         """Return each subject's origin: the time from which the hazards count."""

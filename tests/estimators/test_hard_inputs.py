@@ -452,6 +452,23 @@ def test_a_runaway_estimate_is_named():
         ]
 
 
+def test_a_link_without_a_maximum_is_named():
+    """Events at a time fixed by the marker's level: the larger the link, the better."""
+    rng, t = np.random.default_rng(0), np.tile([0, 0.1, 0.2], 80)
+    level = rng.normal(size=80)
+    visits = pd.DataFrame(
+        {
+            "id": np.repeat(range(80), 3),
+            "year": t,
+            "y": np.repeat(level, 3) + rng.normal(0, 0.01, 240),
+        }
+    )
+    subjects = pd.DataFrame({"id": range(80), "death": 1, "years": 9 * np.exp(-0.5 * level)})
+    model = JointModelEstimator("y ~ 1", random="1", hazard="1", baseline_hazard="weibull")
+    with pytest.warns(ConvergenceWarning, match=r"link \(value\) of 'death' runs off"):
+        assert fitted(model, visits, subjects).coef_table().se.isna().all()
+
+
 @pytest.mark.parametrize("link", ["value + deviation", "value + frailty"])
 def test_a_weak_link_is_a_finding(link):
     model = fitted(
