@@ -17,7 +17,7 @@ class Basis:
     """A constant log hazard, and the interface of the other bases."""
 
     description = "exponential"
-    breaks = np.empty(0)  # where the hazard jumps
+    breaks = np.empty(0)  # where the hazard, or one of its derivatives, jumps
 
     @property
     def names(self) -> list[str]:
@@ -67,7 +67,8 @@ class LogTimeSpline(Basis):
     """A natural cubic spline in log time: a Weibull before the first knot and after the last."""
 
     def __init__(self, knots: Floats) -> None:
-        self.log_knots = np.log(knots) if len(knots) > 2 else np.empty(0)
+        self.breaks = knots if len(knots) > 2 else np.empty(0)
+        self.log_knots = np.log(self.breaks)
         self.description = (
             f"spline in log time, knots at {_listed(knots)}"
             if len(knots) > 2

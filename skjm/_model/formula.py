@@ -143,11 +143,11 @@ class Design:
                     f"Column {name!r} has the levels {list(spellings.index[twice])}, which differ "
                     "only in case. Spell them alike or, if they do differ, make it categorical."
                 )
-        sample = places.take([0]) if self._is_plain else places
+        sample = places.take([0]) if self.is_plain else places
         learned = self._materialise(sample, na_action="ignore", output="numpy")
         self.spec = learned.model_spec
         self.names = list(self.spec.column_names)
-        if self._is_plain:
+        if self.is_plain:
             return self, self(places)
         matrix = self._finite(learned.__wrapped__, places)
         if any(f.eval_method is Factor.EvalMethod.PYTHON for t in terms for f in t.factors):
@@ -155,7 +155,7 @@ class Design:
         return self, matrix
 
     @cached_property
-    def _is_plain(self) -> bool:
+    def is_plain(self) -> bool:
         """Whether every column is a product of numeric columns, as most are."""
         factors = [factor for term in self.terms if term != INTERCEPT for factor in term.factors]
         lookups = all(factor.eval_method is Factor.EvalMethod.LOOKUP for factor in factors)
@@ -170,7 +170,7 @@ class Design:
         """Return the design matrix at some places."""
         if not len(places):
             return np.empty((0, len(self.names)))
-        if self._is_plain:  # formulaic would take longer than the rest of a prediction
+        if self.is_plain:  # formulaic would take longer than the rest of a prediction
             columns = {name: self._read(name, places) for name in self.variables}
             matrix = np.empty((len(places), len(self.names)))
             for j, term in enumerate(self.terms):

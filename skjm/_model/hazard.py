@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skjm._data.cohort import Cohort, Places
+from skjm._data.ragged import group_offsets
 from skjm._kernels.families import EXPONENTIAL
 from skjm._model.cox import CoxBaseline
 from skjm._model.effects import RandomEffects
@@ -146,7 +147,8 @@ class Hazard:
         No row spans a jump of the hazard, or one of the further ``cuts``.
         """
         breaks = [*cuts, *design_breaks(cohort, [self.covariates])]
-        breaks += self.baseline.breaks(cohort, spells, level) if with_baseline else []
+        if with_baseline and not self.pools:
+            breaks += self.baseline.breaks(cohort, spells, level)
         breaks += [each for link in self.links for each in link.breaks(cohort, origin)]
         pieces = split(spells.subject, spells.start, spells.stop, merge(breaks))
         events = spells.take(spells.event)
@@ -178,8 +180,15 @@ class Hazard:
         with_baseline: bool,
     ) -> RowGroup:
         """Return rows on Gauss-Legendre nodes, pooled by piece where only the baseline varies."""
-        nodes, events = place(pieces, spells.zero, power, level), spells.take(spells.event)
-        spell, middle = pieces.interval[nodes.piece], (pieces.start + pieces.stop) / 2
+        events, middle = spells.take(spells.event), (pieces.start + pieces.stop) / 2
+        # The baseline's own breaks cut the nodes of a pooled row, but not the row.
+        inner = self.baseline.breaks(cohort, spells, level) if with_baseline and self.pools else []
+        parts = split(spells.subject[pieces.interval], pieces.start, pieces.stop, merge(inner))
+        nodes = place(
+            parts._replace(interval=pieces.interval[parts.interval]), spells.zero, power, level
+        )
+        piece = parts.interval[nodes.piece]
+        spell = pieces.interval[piece]
         subject = np.append(spells.subject[spell], events.subject)
         weight = np.append(nodes.weight, np.ones(len(events.stop)))
         basis, columns = np.empty((len(subject), 0)), slice(0, 0)
@@ -189,11 +198,13 @@ class Hazard:
         if self.pools:
             subject = np.append(spells.subject[pieces.interval], events.subject)
             group = self._group(cohort.at_times(subject, np.append(middle, events.stop)), origin, 0)
-            offsets = np.append(nodes.offsets, np.arange(len(spell), len(weight)) + 1)
+            offsets = np.append(
+                group_offsets(piece, len(middle)), np.arange(len(spell), len(weight)) + 1
+            )
             group.pooled = Pooled(offsets, weight, basis, columns)
             return group
         time = np.append(spells.zero[spell] + nodes.clock, events.stop)
-        as_of = np.append(middle[nodes.piece], events.stop)
+        as_of = np.append(middle[piece], events.stop)
         group = self._group(replace(cohort.at_times(subject, time), as_of=as_of), origin, level)
         group.weight = weight
         group.designs.append((columns, basis))

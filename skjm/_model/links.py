@@ -16,7 +16,7 @@ from skjm._model.effects import RandomEffects
 from skjm._model.formula import INTERCEPT, Design, parse_terms
 from skjm._model.kinks import design_breaks
 from skjm._model.markers import MarkerModel
-from skjm._model.time_rule import Breaks, merge, place, split
+from skjm._model.time_rule import Breaks, merge, midpoints, place, split
 from skjm._typing import Floats
 
 KINDS = ("none", "intercept", "random_effects", "value", "slope", "area", "deviation", "frailty")
@@ -186,7 +186,8 @@ class Link:
         if self.span:
             start = np.maximum(start, places.time - self.span)
         pieces = split(places.subject, start, places.time, merge(self.marker.breaks(cohort)))
-        nodes = place(pieces, np.zeros(len(places)), 1, level)
+        straight = self.marker.personal.is_plain and self.marker.random.is_plain
+        nodes = midpoints(pieces) if straight else place(pieces, np.zeros(len(places)), 1, level)
         row = pieces.interval[nodes.piece]
         design = self.marker.trajectory(cohort.at_times(places.subject[row], nodes.clock))
         total = np.column_stack([np.bincount(row, c * nodes.weight, len(places)) for c in design.T])

@@ -30,9 +30,8 @@ class Pieces(NamedTuple):
 
 
 class TimeNodes(NamedTuple):
-    """Nodes and weights; piece ``j`` has ``offsets[j]:offsets[j + 1]``."""
+    """Nodes and weights, in the order of their pieces."""
 
-    offsets: Ints
     piece: Ints
     clock: Floats  # the time since the interval's zero
     weight: Floats
@@ -40,7 +39,9 @@ class TimeNodes(NamedTuple):
 
 def merge(parts: list[Breaks]) -> Breaks:
     """Return several sets of breaks as one."""
-    keys = np.unique(np.concatenate([[], *(part.subject + 1j * part.time for part in parts)]))
+    keys = np.concatenate([[], *(part.subject + 1j * part.time for part in parts)])
+    keys = np.sort(keys, kind="stable")  # which is quick on parts that are sorted already
+    keys = keys[np.diff(keys, prepend=-1) != 0]
     return Breaks(keys.real.astype(np.int64), keys.imag)
 
 
@@ -85,7 +86,13 @@ def place(pieces: Pieces, zero: Floats, power: float, level: int) -> TimeNodes:
     s = low[piece] + width * nodes[index]
     rate = s ** (power - 1)
     weight = np.maximum(weights[index] * width * power * rate, 1e-100)  # a sliver can round to 0
-    return TimeNodes(offsets, piece, s * rate, weight)
+    return TimeNodes(piece, s * rate, weight)
+
+
+def midpoints(pieces: Pieces) -> TimeNodes:
+    """Return one node for each piece, which is exact for a straight line."""
+    _, start, stop = pieces
+    return TimeNodes(np.arange(len(start)), (start + stop) / 2, stop - start)
 
 
 def power_for(shape: float) -> float:

@@ -19,7 +19,7 @@ from tests.benchmarks.timing import (
     seconds,
 )
 
-SIZES = (300, 13_180)
+SIZES = (1000, 13_180)
 WINDOW = {"landmark": 2, "window": 1}
 PLANNED = {"schedule": [0, 0.6, 2.1, 2.6, 2.8, 3.1], "terminal": "death"}
 NOISE = [f"x{j}" for j in range(30)]
@@ -30,7 +30,7 @@ def tables(n, variant=""):
     visits, subjects, truth = skjm.datasets.make_cohort(
         n, practice=0, return_truth=True, random_state=7
     )
-    rng = np.random.default_rng(7)
+    rng = np.random.default_rng(8)
     if variant == "40 visits":
         owner = np.repeat(np.arange(n), 40)
         t, b = (
