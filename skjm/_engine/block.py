@@ -8,12 +8,10 @@ those to the parameters.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
 
-from skjm._data.ragged import ranges, to_offsets
 from skjm._engine.measurements import Conditioned, Measurements
 from skjm._kernels.gaussian import add_normal_part
 from skjm._kernels.hermite import Rule
@@ -43,11 +41,12 @@ class Evaluation(NamedTuple):
 class WeightTerms(NamedTuple):
     """How the likelihood depends on the weights of the rows that read a Cox baseline's table."""
 
-    subject: Ints
+    stack: RowStack
+    first_subject: int
+    inverse: Floats  # of each row's weight
     weight: Floats  # of each row's subject; negative in the probability of entering
-    reads: Any  # sparse: from the tables to the rows' weights
-    slopes: Floats  # the derivative in each weight, then that derivative's gradient
-    cov: Any  # sparse: the Hessian in the weights
+    slopes: Floats  # E[r], then its gradient
+    cov: Floats  # each subject's Cov(r, r)
 
 
 class Block:
@@ -149,35 +148,13 @@ class Block:
         own = second * (by_factor * self.given.factor).sum(axis=(1, 2))
         hessian[model.link_columns, model.link_columns] += own
 
-    @property
-    def reads_tables(self) -> bool:
-        return self.stack is not None and any(group.tabulated for group in self.stack.groups)
-
     def weight_terms(self, first_subject: int, sign: int) -> WeightTerms:
         """Return the derivatives in the weights of the rows that read a table."""
         assert self.stack is not None
-        stack, size, moments = self.stack, len(self.model.labels), self.moments
-        rows, reads = [], []
-        for group, own in zip(stack.groups, stack.slices, strict=True):
-            if group.tabulated is not None:
-                positions, factors = group.tabulated
-                rows.append(own.start + np.arange(len(factors)))
-                offsets = np.arange(len(factors) + 1) * factors.shape[1]
-                shape = len(factors), len(self.theta) - size
-                reads.append(csr_array((factors.ravel(), positions.ravel() - size, offsets), shape))
-        chosen = np.concatenate(rows)
-        subject, inverse = stack.subject[chosen], 1 / self.row_weight[chosen]
-        weight = sign * self.weights[subject]
-        slopes = np.column_stack([moments.row_mean[chosen], moments.row_slope[chosen] @ self.chain])
-        # The kernel's covariances lie subject by subject, in the stack's sorted order.
-        counts = np.diff(stack.offsets)[stack.subject[stack.order]]
-        others = stack.order[ranges(stack.offsets[stack.subject[stack.order]], counts)]
-        cov = csr_array((moments.row_cov, others, to_offsets(counts)), (len(stack), len(stack)))
-        cov = cov[np.argsort(stack.order)[chosen]][:, chosen]
-        cov.data *= np.repeat(weight * inverse, np.diff(cov.indptr)) * inverse[cov.indices]
-        return WeightTerms(
-            first_subject + subject, weight, vstack(reads), slopes * inverse[:, None], cov
-        )
+        moments, weight = self.moments, sign * self.weights[self.stack.subject]
+        slopes = np.column_stack([moments.row_mean, moments.row_slope @ self.chain])
+        inverse = 1 / np.where(self.row_weight == 0, np.inf, self.row_weight)
+        return WeightTerms(self.stack, first_subject, inverse, weight, slopes, moments.row_cov)
 
     def _scores(self) -> Floats:
         q = len(self.model.effects)

@@ -8,14 +8,14 @@ Schur complement, which is the Hessian of the profile likelihood.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse import csr_array
 
 from skjm._data.cohort import Cohort
-from skjm._data.ragged import to_offsets
 from skjm._engine.block import Evaluation, WeightTerms
+from skjm._kernels.tables import add_bend, add_slopes
 from skjm._model.cox import CoxBaseline
 from skjm._model.model import Model
 from skjm._model.transitions import spells
@@ -41,11 +41,11 @@ def cox_baselines(model: Model) -> list[CoxBaseline]:
     return [h.baseline for h in model.hazards if isinstance(h.baseline, CoxBaseline)]
 
 
-def tabulate(model: Model, jumps: Floats) -> Floats:
-    """Return the tables of all Cox baselines, for each column of jumps."""
+def tabulate(model: Model, jumps: Floats, head: Floats) -> Floats:
+    """Return ``head`` and then the tables of all Cox baselines, for each column of jumps."""
     baselines = cox_baselines(model)
     parts = np.split(jumps, np.cumsum([len(each.times) for each in baselines])[:-1])
-    return np.vstack([each.tabulate(part) for each, part in zip(baselines, parts, strict=True)])
+    return np.vstack([head, *(b.tabulate(part) for b, part in zip(baselines, parts, strict=True))])
 
 
 def _untabulate(model: Model, table: Floats) -> Floats:
@@ -56,7 +56,7 @@ def _untabulate(model: Model, table: Floats) -> Floats:
 
 def with_jumps(model: Model, theta: Floats, sizes: Floats) -> Floats:
     """Return the parameters followed by the tables that the rows read."""
-    return np.append(theta, tabulate(model, sizes[:, None]))
+    return tabulate(model, sizes[:, None], theta[:, None])[:, 0]
 
 
 class Profile:
@@ -136,23 +136,32 @@ class _System:
         self, model: Model, terms: list[WeightTerms], sizes: Floats, counts: Floats
     ) -> None:
         self.model, self.terms, self.sizes = model, terms, sizes[:, None]
-        self.reads = sparse.vstack([each.reads for each in terms], format="csr")
-        self.cov = sparse.block_diag([each.cov for each in terms], format="csr")
-        slopes = np.vstack([each.slopes * each.weight[:, None] for each in terms])
-        summed = self._gather(slopes)
+        self.first = len(model.labels)  # of the tables, in the parameter vector
+        table = np.zeros(
+            (self.first + sum(b.table_size for b in cox_baselines(model)), self.first + 1)
+        )
+        for each in terms:
+            add_slopes(each.stack.reads, each.weight * each.inverse, each.slopes, table)
+        summed = self._gather(table)
         self.expected, self.mixed = np.where(counts > 0, -summed[:, 0], 1)[:, None], summed[:, 1:]
         self.gradient = counts + summed[:, 0]
 
-    def _spread(self, changes: Floats) -> Any:
-        """Return how the rows' weights change with some changes of the log jumps."""
-        return self.reads @ tabulate(self.model, self.sizes * changes)
+    def _spread(self, changes: Floats) -> Floats:
+        """Return how the parameter vector changes with some changes of the log jumps."""
+        return tabulate(self.model, self.sizes * changes, np.zeros((self.first, changes.shape[1])))
 
-    def _gather(self, by_row: Floats) -> Floats:
-        return self.sizes * _untabulate(self.model, self.reads.T @ by_row)
+    def _gather(self, table: Floats) -> Floats:
+        return self.sizes * _untabulate(self.model, table[self.first :])
 
     def _bend(self, changes: Floats) -> Floats:
         """Multiply by minus the Hessian."""
-        return self.expected * changes - self._gather(self.cov @ self._spread(changes))
+        table = self._spread(changes)
+        out = np.zeros_like(table)
+        for stack, _, inverse, weight, _, cov in self.terms:
+            add_bend(
+                stack.reads, stack.offsets, stack.order, inverse, weight * inverse, cov, table, out
+            )
+        return self.expected * changes - self._gather(out)
 
     def solve(self, guess: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the Newton step, the sensitivity, and what profiling adds to the Hessian.
@@ -181,11 +190,14 @@ class _System:
 
     def scores(self, sensitivity: Floats, n_subjects: int) -> Floats:
         """Return what each subject's time at risk adds to its score, through the jumps."""
-        scores, by_row = np.zeros((n_subjects, sensitivity.shape[1])), self._spread(sensitivity)
-        offsets = to_offsets(np.array([len(each.weight) for each in self.terms]))
-        for each, start in zip(self.terms, offsets, strict=False):
-            own = by_row[start : start + len(each.weight)] * each.slopes[:, :1]
-            np.add.at(scores, each.subject, own * np.sign(each.weight)[:, None])
+        scores, table = np.zeros((n_subjects, self.first)), self._spread(sensitivity)
+        for stack, first, inverse, weight, slopes, _ in self.terms:
+            by_row = csr_array(stack.reads[::-1], (len(stack), len(table))) @ table
+            np.add.at(
+                scores,
+                first + stack.subject,
+                by_row * (np.sign(weight) * inverse * slopes[:, 0])[:, None],
+            )
         return scores
 
 

@@ -21,7 +21,7 @@ from skjm._model.transitions import Spells, spells
 from skjm._typing import Floats
 
 FINEST = len(NODES) - 1
-_SMALL = 1000  # subjects, up to which a chunk keeps the rows of every level
+_SMALL = 2000  # subjects, up to which a chunk keeps the rows of every level
 _KEPT_SUBJECTS = 250_000  # beyond these, rows are built again for each pass instead of kept
 
 
@@ -97,9 +97,7 @@ class Chunk:
             signed = zip(
                 blocks, (1, -1) if quadrature and self.model.has_jumps else (), strict=False
             )
-            return total, [
-                block.weight_terms(self.first, sign) for block, sign in signed if block.reads_tables
-            ]
+            return total, [block.weight_terms(self.first, sign) for block, sign in signed]
 
 
 class Likelihood:

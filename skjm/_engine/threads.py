@@ -15,12 +15,13 @@ from skjm._data.cohort import Cohort
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CHUNK = 4096
+_CHUNK = 8192
+_LEAST = 500  # subjects in a chunk, below which a second thread gains nothing
 
 
 def chunks(cohort: Cohort) -> list[Cohort]:
     """Split a cohort into parts of equal size: one, or an even number."""
-    if len(cohort) <= _CHUNK // 2:
+    if len(cohort) < 2 * _LEAST:
         return [cohort]
     count = 2 * -(-len(cohort) // (2 * _CHUNK))
     return [cohort.take(rows) for rows in np.array_split(np.arange(len(cohort)), count)]

@@ -1,4 +1,4 @@
-"""Linear algebra on matrices so small that a LAPACK call costs more than the work."""
+"""Linear algebra on matrices so small that a library call costs more than the work."""
 
 import math
 
@@ -17,6 +17,47 @@ def product(memory: Floats, left: Floats, right: Floats) -> Floats:
             for k in range(left.shape[1]):
                 total += left[i, k] * right[k, j]
             out[i, j] = total
+    return out
+
+
+@helper
+def affine(memory: Floats, intercept: Floats, slopes: Floats, points: Floats) -> Floats:
+    """Return ``intercept[:, None] + slopes @ points``."""
+    out = empty(memory, (len(intercept), points.shape[1]))
+    for k in range(len(intercept)):
+        for n in range(points.shape[1]):
+            out[k, n] = intercept[k]
+        for j in range(len(points)):
+            slope = slopes[k, j]
+            for n in range(points.shape[1]):
+                out[k, n] += slope * points[j, n]
+    return out
+
+
+@helper
+def inner(memory: Floats, left: Floats, right: Floats, symmetric: bool) -> Floats:
+    """Return ``left @ right.T``, over as many columns as ``right`` has.
+
+    Blocks of 2 × 4 stay in registers. BLAS is no faster here, and takes a lock on every call.
+    """
+    height, width = len(left), len(right)
+    out = empty(memory, (height, width))
+    for i in range(0, height, 2):
+        i1 = min(i + 1, height - 1)
+        for j in range(0, i1 + 1 if symmetric else width, 4):
+            j1, j2, j3 = min(j + 1, width - 1), min(j + 2, width - 1), min(j + 3, width - 1)
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
+            for n in range(right.shape[1]):
+                a, b = left[i, n], left[i1, n]
+                a0, b0 = a0 + a * right[j, n], b0 + b * right[j, n]
+                a1, b1 = a1 + a * right[j1, n], b1 + b * right[j1, n]
+                a2, b2 = a2 + a * right[j2, n], b2 + b * right[j2, n]
+                a3, b3 = a3 + a * right[j3, n], b3 + b * right[j3, n]
+            out[i, j], out[i, j1], out[i, j2], out[i, j3] = a0, a1, a2, a3
+            out[i1, j], out[i1, j1], out[i1, j2], out[i1, j3] = b0, b1, b2, b3
+    for i in range(height if symmetric else 0):
+        for j in range(i):
+            out[j, i] = out[i, j]
     return out
 
 

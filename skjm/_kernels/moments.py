@@ -12,6 +12,7 @@ import numpy as np
 
 from skjm._kernels.hermite import Rule
 from skjm._kernels.jit import helper, kernel
+from skjm._kernels.linalg import affine, inner
 from skjm._kernels.nodes import Nodes, Rows, place_nodes
 from skjm._kernels.scratch import borrow, empty, release, zeros
 from skjm._typing import Floats, Ints
@@ -123,11 +124,11 @@ def _covariances(
     features, (q, size) = _features(memory, rows, own, i, nodes, score, out), nodes.effects.shape
     n_rows, n_pairs, n_flat = len(own), len(score.pairs), score.row_loading.shape[1]
     linear = n_rows + q
-    loading = empty(memory, (linear, n_flat))
+    loading = empty(memory, (n_flat, linear))
     for f in range(linear):
         source = score.row_loading[own[f]] if f < n_rows else score.effect_loading[f - n_rows, i]
         for j in range(n_flat):
-            loading[f, j] = source[j]
+            loading[j, f] = source[j]
 
     weighted = empty(memory, (linear + n_pairs, size))
     for f in range(linear + n_pairs):
@@ -140,14 +141,15 @@ def _covariances(
         if f < n_rows:
             out.row_mean[own[f]] = total
     if linear <= 2 * n_flat or len(out.row_cov):
-        cov = _dot(memory, features, weighted.T)
+        cov = inner(memory, features, weighted, True)
         for k in range(n_rows if len(out.row_cov) else 0):
             for m in range(n_rows):
                 out.row_cov[filled + k * n_rows + m] = cov[k, m]
-        with_flat, with_pairs = _dot(memory, cov[:linear].T, loading), cov[linear:]
+        with_flat, with_pairs = inner(memory, cov[:linear], loading, False), cov[linear:]
     else:  # many rows: their covariance matrix would be too large
-        with_flat = _dot(memory, weighted, _dot(memory, features[:linear].T, loading))
-        with_pairs = _dot(memory, features[linear:], weighted.T)
+        flat = affine(memory, zeros(memory, (n_flat,)), loading, features[:linear])
+        with_flat = inner(memory, weighted[:linear], flat, False)
+        with_pairs = inner(memory, features[linear:], weighted, False)
 
     for f in range(linear):
         target = out.row_slope[own[f]] if f < n_rows else out.effect_cov[f - n_rows, i]
@@ -177,7 +179,7 @@ def _curvatures(
         for b in range(a + 1):
             for n in range(size):
                 powers[1 + q + a * (a + 1) // 2 + b, n] = powers[1 + a, n] * nodes.effects[b, n]
-    bend = _dot(memory, nodes.second, powers.T)
+    bend = inner(memory, nodes.second, powers, False)
 
     for k in range(len(own)):
         row = own[k]
@@ -199,8 +201,3 @@ def _curvatures(
                     moment *= score.weights[i] * coordinate
                     for d in range(c + 1):
                         out.pair_cov[j, first_pair + d * q + b] -= moment * rows.coordinates[row, d]
-
-
-@helper
-def _dot(memory: Floats, left: Floats, right: Floats) -> Floats:
-    return np.dot(left, right, empty(memory, (left.shape[0], right.shape[1])))

@@ -12,7 +12,7 @@ import numpy as np
 from skjm._kernels.families import EXPONENTIAL, LOGISTIC, LOGISTIC_WEIGHT, cumulant, exp, logistic
 from skjm._kernels.hermite import Rule, choose_rule
 from skjm._kernels.jit import helper
-from skjm._kernels.linalg import diagonalise, inverse_root, product, row_span
+from skjm._kernels.linalg import affine, diagonalise, inverse_root, product, row_span
 from skjm._kernels.scratch import empty, zeros
 from skjm._typing import Floats, Ints
 
@@ -65,7 +65,7 @@ def place_nodes(
     mode, basis, bend, volume = _find_mode(memory, rows, own, centre, slopes)
     chosen = _orient(memory, axes, basis, slopes, bend, rule)
     points, probability = _grid(memory, chosen, rule, mode, basis)
-    effects, eta = _affine(memory, mean, axes, points), _affine(memory, centre, slopes, points)
+    effects, eta = affine(memory, mean, axes, points), affine(memory, centre, slopes, points)
     second = _weigh(memory, rows, own, eta, probability)
 
     peak, total = -np.inf, 0.0
@@ -205,19 +205,6 @@ def _grid(
         for n in range(size):
             log_mass[n] -= 0.5 * points[i, n] ** 2
     return points, log_mass
-
-
-@helper
-def _affine(memory: Floats, intercept: Floats, slopes: Floats, points: Floats) -> Floats:
-    out = empty(memory, (len(intercept), points.shape[1]))
-    for k in range(len(intercept)):
-        for n in range(points.shape[1]):
-            out[k, n] = intercept[k]
-        for j in range(len(points)):
-            slope = slopes[k, j]
-            for n in range(points.shape[1]):
-                out[k, n] += slope * points[j, n]
-    return out
 
 
 @helper

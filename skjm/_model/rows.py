@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from skjm._data.ragged import group_offsets, to_offsets
 from skjm._kernels.nodes import Rows
 from skjm._kernels.sums import cross_products
+from skjm._kernels.tables import Reads
 from skjm._typing import Floats, Ints
 
 
@@ -150,6 +152,21 @@ class RowStack:
 
     def __len__(self) -> int:
         return len(self.subject)
+
+    @cached_property
+    def reads(self) -> Reads:
+        """The map from the parameter vector to the weights of the tabulated rows."""
+        counts, positions, factors = (
+            np.zeros(len(self), np.int64),
+            [np.empty(0, np.int64)],
+            [np.empty(0)],
+        )
+        for group, rows in zip(self.groups, self.slices, strict=True):
+            if group.tabulated is not None:
+                counts[rows][: len(group.tabulated.factors)] = group.tabulated.factors.shape[1]
+                positions.append(group.tabulated.positions.ravel())
+                factors.append(group.tabulated.factors.ravel())
+        return Reads(to_offsets(counts), np.concatenate(positions), np.concatenate(factors))
 
     def at(self, theta: Floats, gradient: Floats | None = None) -> Rows:
         """Return the rows at some parameters, and fill in the predictors' ``gradient``."""
