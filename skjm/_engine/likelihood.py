@@ -12,7 +12,7 @@ from skjm._data.messages import refuse
 from skjm._engine.block import Block, Evaluation, WeightTerms
 from skjm._engine.jumps import Profile, with_jumps
 from skjm._engine.measurements import Measurements
-from skjm._engine.threads import chunks, thread_map
+from skjm._engine.threads import Threads, chunks
 from skjm._kernels.hermite import MOST_NODES, Rule, hermite_rule
 from skjm._model.model import Model
 from skjm._model.rows import RowStack
@@ -110,8 +110,9 @@ class Likelihood:
         self.model, self.cohort, self.n_jobs = model, cohort, n_jobs
         parts = chunks(cohort)
         firsts = np.cumsum([0, *map(len, parts)])
-        self.chunks = thread_map(
-            lambda j: Chunk(model, parts[j], firsts[j]), range(len(parts)), n_jobs
+        self._threads = Threads(n_jobs)
+        self.chunks = self._threads.map(
+            lambda j: Chunk(model, parts[j], firsts[j]), range(len(parts))
         )
         self.profile = Profile(model, cohort) if model.has_jumps else None
         self._quadratures: dict[int, Quadrature] = {}
@@ -148,9 +149,7 @@ class Likelihood:
     ) -> tuple[Evaluation, list[WeightTerms]]:
         """Go once over all subjects."""
         quadrature = None if level is None else self.quadrature(theta, level)
-        parts = thread_map(
-            lambda c: c.evaluate(theta, quadrature, scores), self.chunks, self.n_jobs
-        )
+        parts = self._threads.map(lambda c: c.evaluate(theta, quadrature, scores), self.chunks)
         value, gradient, hessian, by_subject, each = zip(*(part for part, _ in parts), strict=True)
         total = Evaluation(
             sum(value),

@@ -27,15 +27,25 @@ def chunks(cohort: Cohort) -> list[Cohort]:
     return [cohort.take(rows) for rows in np.array_split(np.arange(len(cohort)), count)]
 
 
+class Threads:
+    """Threads that last as long as this object, since a pass can be shorter than their start."""
+
+    def __init__(self, n_jobs: int | None) -> None:
+        workers = effective_n_jobs(n_jobs)
+        self._pool = ThreadPoolExecutor(workers) if workers > 1 else None
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Apply a function to each item, keeping their order."""
+        if self._pool is None or len(items) == 1:
+            return [function(item) for item in items]
+        return list(self._pool.map(function, items))
+
+
 def thread_map(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
 ) -> list[Result]:
-    """Apply a function to each item, keeping their order."""
-    workers = min(len(items), effective_n_jobs(n_jobs))
-    if workers <= 1:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(function, items))
+    """Apply a function to each item once, keeping their order."""
+    return Threads(n_jobs).map(function, items)
 
 
 @cache
