@@ -7,7 +7,7 @@ Schur complement, which is the Hessian of the profile likelihood.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,26 +37,24 @@ class Jumps(NamedTuple):
         return self.sizes * np.exp(np.clip(self.sensitivity @ (theta - self.theta), -30, 30))
 
 
-def cox_baselines(model: Model) -> list[CoxBaseline]:
-    return [h.baseline for h in model.hazards if isinstance(h.baseline, CoxBaseline)]
-
-
-def tabulate(model: Model, jumps: Floats, head: Floats) -> Floats:
-    """Return ``head`` and then the tables of all Cox baselines, for each column of jumps."""
-    baselines = cox_baselines(model)
-    parts = np.split(jumps, np.cumsum([len(each.times) for each in baselines])[:-1])
-    return np.vstack([head, *(b.tabulate(part) for b, part in zip(baselines, parts, strict=True))])
-
-
-def _untabulate(model: Model, table: Floats) -> Floats:
-    baselines = cox_baselines(model)
-    parts = np.split(table, np.cumsum([each.table_size for each in baselines])[:-1])
-    return np.vstack([each.untabulate(part) for each, part in zip(baselines, parts, strict=True)])
+def _places(model: Model) -> Iterator[tuple[CoxBaseline, slice, slice]]:
+    """Yield each Cox baseline, with the places of its jumps and of its table."""
+    first = 0
+    for hazard in model.hazards:
+        if isinstance(baseline := hazard.baseline, CoxBaseline):
+            yield (
+                baseline,
+                slice(first, first := first + len(baseline.times)),
+                hazard.baseline_columns,
+            )
 
 
 def with_jumps(model: Model, theta: Floats, sizes: Floats) -> Floats:
     """Return the parameters followed by the tables that the rows read."""
-    return tabulate(model, sizes[:, None], theta[:, None])[:, 0]
+    complete = np.append(theta, np.empty(model.n_entries - len(theta)))
+    for baseline, jumps, table in _places(model):
+        baseline.tabulate(sizes[jumps].reshape(-1, 1), complete[table].reshape(-1, 1))
+    return complete
 
 
 class Profile:
@@ -90,6 +88,8 @@ class Profile:
         sizes = self.counts / np.maximum(np.concatenate(risk), 1e-100)  # Nelson and Aalen's
         flat = np.zeros((first, len(model.start)))
         self.best = Jumps(model.start, sizes, self.counts, flat, -np.inf)
+        # Work space, kept because a large one is slow to get from the system.
+        self._tables = np.zeros((2, model.n_entries, len(model.start) + 1))
 
     def log_jumps(self, theta: Floats) -> Floats:
         """Return each subject's sum of log jumps at its events, from the tables in ``theta``."""
@@ -104,7 +104,7 @@ class Profile:
             plain, terms = evaluate(with_jumps(self.model, theta, sizes))
             if not plain.is_finite:
                 return plain
-            system = _System(self.model, terms, sizes, self.counts)
+            system = _System(self.model, terms, sizes, self.counts, self._tables)
             step, sensitivity, schur = system.solve(sensitivity)
             gain, logs = system.gradient @ step / 2, np.log(sizes + (sizes == 0))
             sizes = sizes * np.clip(1 + step, 0.1, 1e6)
@@ -133,35 +133,37 @@ class _System:
     """The derivatives of the likelihood in the log jumps."""
 
     def __init__(
-        self, model: Model, terms: list[WeightTerms], sizes: Floats, counts: Floats
+        self, model: Model, terms: list[WeightTerms], sizes: Floats, counts: Floats, tables: Floats
     ) -> None:
         self.model, self.terms, self.sizes = model, terms, sizes[:, None]
-        self.first = len(model.labels)  # of the tables, in the parameter vector
-        table = np.zeros(
-            (self.first + sum(b.table_size for b in cox_baselines(model)), self.first + 1)
-        )
+        self.table, self.sums = tables
+        self.sums.fill(0)
         for each in terms:
-            add_slopes(each.stack.reads, each.weight * each.inverse, each.slopes, table)
-        summed = self._gather(table)
+            add_slopes(each.stack.reads, each.weight * each.inverse, each.slopes, self.sums)
+        summed = self._gather()
         self.expected, self.mixed = np.where(counts > 0, -summed[:, 0], 1)[:, None], summed[:, 1:]
         self.gradient = counts + summed[:, 0]
 
-    def _spread(self, changes: Floats) -> Floats:
-        """Return how the parameter vector changes with some changes of the log jumps."""
-        return tabulate(self.model, self.sizes * changes, np.zeros((self.first, changes.shape[1])))
+    def _spread(self, changes: Floats) -> None:
+        """Set `table` to how the parameter vector changes with some changes of the log jumps."""
+        for baseline, jumps, table in _places(self.model):
+            baseline.tabulate(self.sizes[jumps] * changes[jumps], self.table[table])
 
-    def _gather(self, table: Floats) -> Floats:
-        return self.sizes * _untabulate(self.model, table[self.first :])
+    def _gather(self) -> Floats:
+        """Apply the transpose of `_spread` to `sums`."""
+        parts = [
+            baseline.untabulate(self.sums[table]) for baseline, _, table in _places(self.model)
+        ]
+        return self.sizes * np.vstack(parts)
 
     def _bend(self, changes: Floats) -> Floats:
         """Multiply by minus the Hessian."""
-        table = self._spread(changes)
-        out = np.zeros_like(table)
+        self._spread(changes)
+        self.sums.fill(0)
         for stack, _, inverse, weight, _, cov in self.terms:
-            add_bend(
-                stack.reads, stack.offsets, stack.order, inverse, weight * inverse, cov, table, out
-            )
-        return self.expected * changes - self._gather(out)
+            rows = stack.reads, stack.offsets, stack.order
+            add_bend(*rows, inverse, weight * inverse, cov, self.table, self.sums)
+        return self.expected * changes - self._gather()
 
     def solve(self, guess: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the Newton step, the sensitivity, and what profiling adds to the Hessian.
@@ -190,7 +192,8 @@ class _System:
 
     def scores(self, sensitivity: Floats, n_subjects: int) -> Floats:
         """Return what each subject's time at risk adds to its score, through the jumps."""
-        scores, table = np.zeros((n_subjects, self.first)), self._spread(sensitivity)
+        self._spread(np.pad(sensitivity, ((0, 0), (1, 0))))
+        scores, table = np.zeros((n_subjects, sensitivity.shape[1])), self.table[:, 1:]
         for stack, first, inverse, weight, slopes, _ in self.terms:
             by_row = csr_array(stack.reads[::-1], (len(stack), len(table))) @ table
             np.add.at(

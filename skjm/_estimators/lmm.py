@@ -173,8 +173,12 @@ class LMMEstimator(RandomEffectsEstimator):
     @staticmethod
     def _restrict(likelihood: Likelihood, information: reml.Information, ml: Optimum) -> Optimum:
         model, theta = likelihood.model, ml.point.summit
-        objective = reml.restricted(likelihood, information, np.flatnonzero(~model.is_coefficient))
-        return Optimum(*maximise(objective, Point(theta, objective(theta), model.scale), 1e-6))
+        # With 1,000 subjects to a coefficient, REML changes the Hessian by about 0.1%.
+        matters = len(likelihood.cohort) < 1000 * model.is_coefficient.sum()
+        objective = reml.restricted(
+            likelihood, information, np.flatnonzero(~model.is_coefficient & matters)
+        )
+        return Optimum(*maximise(objective, Point(theta, objective(theta), model.scale), 1e-4))
 
     def _covariance_and_df(
         self, likelihood: Likelihood, information: reml.Information, optimum: Optimum

@@ -27,7 +27,9 @@ _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:8]
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    compiled = numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+    compiled = numba.njit(
+        function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS
+    )
     return cast(Function, compiled)
 
 

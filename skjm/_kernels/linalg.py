@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from skjm._kernels.jit import helper
 from skjm._kernels.scratch import empty
 from skjm._typing import Floats
@@ -35,7 +37,7 @@ def affine(memory: Floats, intercept: Floats, slopes: Floats, points: Floats) ->
 
 
 @helper
-def inner(memory: Floats, left: Floats, right: Floats, symmetric: bool) -> Floats:
+def inner(memory: Floats, left: Floats, right: Floats, symmetric: np.bool_) -> Floats:
     """Return ``left @ right.T``, over as many columns as ``right`` has.
 
     Blocks of 2 × 4 stay in registers. BLAS is no faster here, and takes a lock on every call.

@@ -56,7 +56,7 @@ def integrate(
     rows, loadings, mean, root, rule, score, out, memory = borrow(
         (rows, loadings, mean, root, rule, score, out, memory)
     )
-    log_integral, filled = np.empty(len(mean)), 0
+    log_integral, filled = np.empty(len(mean)), np.int64(0)  # a literal compiles twice
     for i in range(len(mean)):
         release(memory)
         own = rows.order[rows.offsets[i] : rows.offsets[i + 1]]
@@ -118,7 +118,7 @@ def _covariances(
     nodes: Nodes,
     score: Score,
     out: Moments,
-    filled: int,
+    filled: np.int64,
 ) -> None:
     """Store the covariances of the features with the score."""
     features, (q, size) = _features(memory, rows, own, i, nodes, score, out), nodes.effects.shape
@@ -141,15 +141,15 @@ def _covariances(
         if f < n_rows:
             out.row_mean[own[f]] = total
     if linear <= 2 * n_flat or len(out.row_cov):
-        cov = inner(memory, features, weighted, True)
+        cov = inner(memory, features, weighted, np.True_)
         for k in range(n_rows if len(out.row_cov) else 0):
             for m in range(n_rows):
                 out.row_cov[filled + k * n_rows + m] = cov[k, m]
-        with_flat, with_pairs = inner(memory, cov[:linear], loading, False), cov[linear:]
+        with_flat, with_pairs = inner(memory, cov[:linear], loading, np.False_), cov[linear:]
     else:  # many rows: their covariance matrix would be too large
         flat = affine(memory, zeros(memory, (n_flat,)), loading, features[:linear])
-        with_flat = inner(memory, weighted[:linear], flat, False)
-        with_pairs = inner(memory, features[linear:], weighted, False)
+        with_flat = inner(memory, weighted[:linear], flat, np.False_)
+        with_pairs = inner(memory, features[linear:], weighted, np.False_)
 
     for f in range(linear):
         target = out.row_slope[own[f]] if f < n_rows else out.effect_cov[f - n_rows, i]
@@ -179,7 +179,7 @@ def _curvatures(
         for b in range(a + 1):
             for n in range(size):
                 powers[1 + q + a * (a + 1) // 2 + b, n] = powers[1 + a, n] * nodes.effects[b, n]
-    bend = inner(memory, nodes.second, powers, False)
+    bend = inner(memory, nodes.second, powers, np.False_)
 
     for k in range(len(own)):
         row = own[k]

@@ -19,17 +19,16 @@ def cross_products(offsets: Ints, left: Floats, right: Floats) -> Floats:
 
 
 @kernel
-def running_sums(values: Floats, x: Floats, n_powers: int) -> Floats:
-    """Return, for each power of ``x``, a row of zeros and then ``cumsum(values * x**power)``."""
+def running_sums(values: Floats, x: Floats, out: Floats) -> None:
+    """Write, for each power of ``x``, a row of zeros and then ``cumsum(values * x**power)``."""
     size, width = values.shape
-    out = np.zeros((n_powers * (size + 1), width))
-    for power in range(n_powers):
+    for power in range(len(out) // (size + 1)):
+        out[power * (size + 1)].fill(0.0)
         for j in range(size):
             row, factor = power * (size + 1) + j, x[j] ** power
             before, after = out[row], out[row + 1]
             for p in range(width):
                 after[p] = before[p] + factor * values[j, p]
-    return out
 
 
 @kernel

@@ -53,9 +53,9 @@ class CoxBaseline(Baseline):
     def table_size(self) -> int:
         return self.n_nodes * (len(self.times) + 1)
 
-    def tabulate(self, jumps: Floats) -> Floats:
-        """Return the table of each column of jumps."""
-        return running_sums(jumps, self.times / self.span, self.n_nodes)
+    def tabulate(self, jumps: Floats, out: Floats) -> None:
+        """Write the table of each column of jumps."""
+        running_sums(jumps, self.times / self.span, out)
 
     def untabulate(self, table: Floats) -> Floats:
         """Apply the transpose of `tabulate`."""

@@ -83,7 +83,7 @@ class Model:
             )
             if isinstance(hazard.baseline, CoxBaseline):
                 hazard.baseline_columns = slice(end, end := end + hazard.baseline.table_size)
-        self.has_jumps = end > len(layout)
+        self.n_entries, self.has_jumps = end, end > len(layout)
 
     def _check_frailty(self) -> None:
         """Find the frailty's loadings, and refuse one that an unspecified baseline absorbs."""
