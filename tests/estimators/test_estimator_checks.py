@@ -40,7 +40,7 @@ class Adapter:
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = False
         return tags
 
-    def _fit(self, X, y, sample_weight):
+    def _fit_arrays(self, X, y, sample_weight):
         if self.__sklearn_tags__().target_tags.required:
             X, y = validate_data(self, X, y, y_numeric=True)
         else:
@@ -63,7 +63,7 @@ class Adapter:
 
 class Predictor(Adapter):
     def fit(self, X, y=None, sample_weight=None):
-        return self._fit(X, y, sample_weight)
+        return self._fit_arrays(X, y, sample_weight)
 
     def predict(self, X, **options):
         nested = isinstance(X, pd.DataFrame) and "visits" in X
@@ -81,13 +81,17 @@ class Mixed(Predictor, skjm.LMMEstimator):
     pass
 
 
+class GEE(Predictor, skjm.GEEEstimator):
+    pass
+
+
 class TwoStage(Predictor, skjm.TwoStageEstimator):
     pass
 
 
 class Visits(Adapter, skjm.VisitTransformer):
     def fit(self, X, y=None):
-        return self._fit(X, y, None)
+        return self._fit_arrays(X, y, None)
 
     def transform(self, X):
         return skjm.to_long(super().transform(self._nested(X)))["y0"].to_numpy().reshape(-1, 3)
@@ -97,6 +101,7 @@ AT = {"landmark": 0.9, "window": 2}
 ESTIMATORS = [
     Joint("y0 ~ t", hazard="1", random="1", baseline_hazard="exponential", **AT),
     Mixed("y0 ~ t", random="1", **AT),
+    GEE("y0 ~ t", **AT),
     TwoStage(skjm.LMMEstimator("y0 ~ t", random="1"), CoxPHSurvivalAnalysis(), **AT),
     Visits(StandardScaler(), "y0"),
 ]

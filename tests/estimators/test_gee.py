@@ -59,9 +59,7 @@ def test_weighted_fit_solves_the_equations_of_robins_rotnitzky_and_zhao(correlat
     seen = ~np.isnan(values)
     subject, visit = np.nonzero(seen[:, :-1])
     terms, stays = np.c_[np.eye(4)[visit], values[subject, visit]], seen[subject, visit + 1]
-    logistic = LogisticRegression(
-        C=np.inf, fit_intercept=False, solver="newton-cholesky", tol=1e-12
-    )
+    logistic = LogisticRegression(C=1e14, fit_intercept=False, solver="newton-cholesky", tol=1e-12)
     probability = np.ones_like(values)
     probability[subject, visit + 1] = p = logistic.fit(terms, stays).predict_proba(terms)[:, 1]
     weights, lag = seen / probability.cumprod(axis=1), abs(WEEKS[:, None] - WEEKS)
