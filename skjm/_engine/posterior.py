@@ -33,10 +33,10 @@ class Posterior:
         level: int,
         future: Sequence[RowGroup] = (),
         *,
-        markers_seen: bool = True,
+        measurements: Measurements | None = None,
     ) -> None:
         self.model, self.n_subjects = model, len(cohort)
-        self.measurements = Measurements(model, cohort, seen=markers_seen)
+        self.measurements = measurements or Measurements(model, cohort)
         self.rule = hermite_rule(5e-4 / 5**level, min(2000 * 3**level, MOST_NODES))
         seen = []
         for hazard in model.hazards:

@@ -13,6 +13,7 @@ from skjm._data.cohort import Cohort
 from skjm._data.messages import refuse, require_known
 from skjm._data.outcome import Outcome
 from skjm._data.ragged import search_within
+from skjm._engine.measurements import Measurements
 from skjm._engine.posterior import Posterior
 from skjm._engine.threads import thread_map
 from skjm._kernels.forecast import Future
@@ -82,10 +83,14 @@ def probabilities(
         happened = [name for name, had in zip(model.events, occurred[rows[0]], strict=True) if had]
         graph = StateGraph(model.transitions, happened)
 
-        def make(rows: Ints, level: int) -> _Outlook:
-            return _Outlook(
-                model, theta, graph, known.take(rows), landmark[rows], times[rows], level, by_cause
-            )
+        everyone = known.take(rows)
+        shared = Measurements(model, everyone)  # by the first two levels, which all subjects need
+
+        def make(some: Ints, level: int) -> _Outlook:
+            cohort = everyone if len(some) == len(rows) else known.take(some)
+            measurements = shared if cohort is everyone else None
+            when = landmark[some], times[some]
+            return _Outlook(model, theta, graph, cohort, *when, level, by_cause, measurements)
 
         return _refine(make, rows, theta, partial(read, graph), uncertainty)
 
@@ -143,6 +148,7 @@ class _Outlook:
         times: Floats,
         level: int,
         by_cause: bool,
+        measurements: Measurements | None,
     ) -> None:
         n, n_times = times.shape
         # One hazard needs no cells between the times; several trade places within a cell.
@@ -184,7 +190,7 @@ class _Outlook:
             clock,
             np.empty((0, 0, 0, 0)),
         )
-        self.posterior = Posterior(model, known, theta, level, groups)
+        self.posterior = Posterior(model, known, theta, level, groups, measurements=measurements)
 
     def __call__(self, theta: Floats) -> tuple[Floats, Floats]:
         """Return the probability of staying, and the flows, at the requested times."""

@@ -9,6 +9,7 @@ import numpy as np
 from skjm._data.cohort import Cohort
 from skjm._data.outcome import Outcome
 from skjm._data.ragged import search_within
+from skjm._engine.measurements import Measurements
 from skjm._engine.posterior import Posterior
 from skjm._engine.prediction import history
 from skjm._kernels.hermite import hermite_rule
@@ -44,7 +45,8 @@ def simulate(
     entry = None if model.origin is None else cohort.entry
     start = model.start_of_risk(cohort) if entry is None else entry
     at_entry = history(model, cohort, start, None)
-    u = draw_effects(Posterior(model, at_entry, theta, 1, markers_seen=False), theta, rng)
+    unseen = Measurements(model, at_entry, seen=False)
+    u = draw_effects(Posterior(model, at_entry, theta, 1, measurements=unseen), theta, rng)
     effects = u @ (model.effects.scale @ model.effects.factor(theta)).T
     places, table = cohort.at_visits(np.arange(len(cohort.visits.table))), cohort.visits.table
     for marker in model.markers:

@@ -14,6 +14,7 @@ from skjm._data.landmark import first_exit
 from skjm._data.outcome import Outcome, read_outcome
 from skjm._data.tables import as_listed
 from skjm._engine.inference import check_level
+from skjm._engine.measurements import Measurements
 from skjm._engine.posterior import Posterior
 from skjm._engine.threads import chunks, serial_blas, thread_map
 from skjm._engine.trajectories import LEVEL, effect_moments
@@ -134,7 +135,8 @@ def _effects_given_events(final: Any, cohort: Cohort) -> tuple[Floats, Floats]:
     """Return the mean of each subject's random effects, and a root of their covariance."""
 
     def moments(part: Cohort) -> tuple[Floats, Floats]:
-        posterior = Posterior(final._model, part, final._theta, LEVEL, markers_seen=False)
+        unseen = Measurements(final._model, part, seen=False)
+        posterior = Posterior(final._model, part, final._theta, LEVEL, measurements=unseen)
         return effect_moments(posterior, final._theta)
 
     with serial_blas():
