@@ -1,7 +1,9 @@
 """Time skjm beside whichever R packages are installed: python -m tests.benchmarks.against_r
 
 Each time is a whole call from data frames, with standard errors, on one thread. The peers' times
-are kept in .peer-times.json; delete it to time them again.
+are kept in .peer-times.json; delete it to time them again. SKJM_COHORT may name a folder with
+another cohort's visits.csv and subjects.csv, in the columns of `make_cohort` but with smoking only
+as levels.
 """
 
 import argparse
@@ -28,6 +30,7 @@ from tests.benchmarks.timing import (
 from tests.studies import omics
 
 KEPT = Path(".peer-times.json")
+OWN_COHORT = os.environ.get("SKJM_COHORT", "")
 PBC = {"hazard": "trt + age", "baseline_hazard": "weibull"}
 COHORT = {"hazard": COHORT_HAZARD, "baseline_hazard": "weibull"}
 COMPETING = COHORT | {"link": "random_effects", "structure": "competing"}
@@ -37,6 +40,9 @@ COMPETING = COHORT | {"link": "random_effects", "structure": "competing"}
 def tables(data):
     if data == "pbc":
         return skjm.datasets.load_pbc()
+    if data == "cohort" and OWN_COHORT:
+        visits, subjects = (pd.read_csv(f"{OWN_COHORT}/{n}.csv") for n in ("visits", "subjects"))
+        return visits, subjects.join(pd.get_dummies(subjects.smoking, dtype=int))
     if data == "cohort":
         return skjm.datasets.make_cohort(practice=0, withdrawal=0, random_state=0)
     X, y, _ = omics(1, 500, seed=0, n_linked=1)
@@ -148,7 +154,7 @@ CASES = {
 def time_peer(package, case, data):
     """Return a peer's seconds, or None if it is not installed."""
     kept = json.loads(KEPT.read_text()) if KEPT.exists() else {}
-    if (key := f"{package} {case}") in kept:
+    if (key := f"{package} {case}" + OWN_COHORT * (data == "cohort")) in kept:
         return kept[key]
     if not shutil.which("Rscript"):
         return None
