@@ -49,8 +49,12 @@ def check(tables, truth, right, wrong):
     ],
     ids=["MCAR", "MAR", "XMAR"],
 )
+@pytest.mark.filterwarnings("ignore:The link .* runs off to infinity")
 def test_each_rung_under_each_mechanism(simulate, right, wrong, favoured):
     results = [ladder(JOINT, *simulate(600, seed), targets="week") for seed in range(100)]
+    # Beside a spline baseline, the link of a rare study has no maximum.
+    results = [result for result in results if result.table.loc["week", "se"][:3].notna().all()]
+    assert len(results) >= 99
     check([result.table.loc["week"][:3] for result in results], SLOPE, right, wrong)
     shares = pd.Series([result.recommended for result in results]).value_counts(normalize=True)
     print(shares)
