@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skjm._engine.measurements import Conditioned, Measurements
+from skjm._engine.measurements import Conditioned, Measurements, mirrored
 from skjm._kernels.gaussian import add_normal_part
 from skjm._kernels.hermite import Rule
+from skjm._kernels.lanes import padded_zeros
 from skjm._kernels.moments import Moments, Score, integrate
 from skjm._kernels.scratch import buffer
 from skjm._model.model import Model
@@ -65,7 +66,8 @@ class Block:
         pairs = _pairs(model, n_coordinates)
         n_local, known = model.n_flat + len(pairs), 1 + q + n_coordinates
         self.score = score = Score(
-            np.zeros((n_rows, model.n_flat)),
+            model.n_flat,
+            padded_zeros(n_rows, model.n_flat),
             measurements.effect_loading(given),
             pairs,
             given.pull,
@@ -76,58 +78,43 @@ class Block:
             given.outer if stack is None else np.empty((n, known, known)),
             given.cov if stack is None else np.empty((n, q, q)),
             np.empty(n_rows),
-            np.empty((n_rows, n_local)),
-            np.zeros((q, n, n_local)),
-            np.zeros((len(pairs), len(pairs))),
+            padded_zeros(n_local, n_local),
+            np.empty((n_rows * model.has_jumps, n_local)),
             np.empty((np.diff(stack.offsets) ** 2).sum() if stack and model.has_jumps else 0),
         )
-        self.by_subject = given.log_likelihood
+        self.by_subject, memory = given.log_likelihood, buffer()
         if stack is not None and rule is not None:
             rows, loadings = stack.at(theta, score.row_loading), self.link_matrix @ given.factor
             self.row_weight = rows.weight
             self.by_subject += integrate(
-                rows, loadings, given.mean, given.root, rule, score, moments, buffer()
+                rows, loadings, given.mean, given.root, rule, score, moments, memory
             )
-        self.pair_mean = add_normal_part(
-            moments.second,
-            moments.normal,
-            given.pull,
-            given.stiffness,
-            pairs,
-            score.effect_loading,
-            self.weights,
-            moments.effect_cov,
-            moments.pair_cov,
-        )
+        self.pair_mean = add_normal_part(score, moments, memory)
         self.chain = _chain(measurements, theta, given, self.link_matrix, n_local)
 
     def evaluate(self, *, scores: bool = False) -> Evaluation:
         """Sum the subjects' contributions; with ``scores``, keep each one's gradient too."""
         model, moments, weights, flat = self.model, self.moments, self.weights, self.model.n_flat
-        q, n, n_local = moments.effect_cov.shape
+        (n, q), n_local = self.given.mean.shape, len(moments.hessian)
         outer = moments.second[:, : q + 1, : q + 1].copy()
         outer[:, 1:, 1:] += moments.normal
-        loading = (self.score.effect_loading * weights[:, None]).reshape(q * n, flat)
+        loading = self.score.effect_loading[..., :flat].reshape(q * n, flat)
 
         local = np.zeros(n_local)
         local[:flat] = self.measurements.constant_scores(self.given, summed=True)[0]
-        local[:flat] += outer[:, 0, 1:].T.ravel() @ loading
+        local[:flat] += (outer[:, 0, 1:].T * weights).ravel() @ loading
         local[flat:] = weights @ self.pair_mean
         own = len(model.labels)  # the markers' part of the score stops after the pairs ψ ⊗ u
         marker_score = local[:own] @ self.chain[:own]
         hessian = self.measurements.curvature(self.theta, self.given, outer, marker_score)
 
-        square = np.empty((n_local, n_local))
-        square[:flat] = loading.T @ moments.effect_cov.reshape(q * n, n_local)
         if self.stack is not None:
-            row_weights, row_loading = weights[self.stack.subject], self.score.row_loading
-            residual = row_weights * moments.row_mean
+            residual = weights[self.stack.subject] * moments.row_mean
+            row_loading = self.score.row_loading[:, :flat]
             local[:flat] += residual @ row_loading
-            square[:flat] += (row_loading * row_weights[:, None]).T @ moments.row_slope
             self.stack.add_curvature(self.theta, residual, row_loading, hessian)
             self._add_loading_curvature(local[own:].reshape(self.link_matrix.shape), hessian)
-        square[flat:, :flat] = square[:flat, flat:].T
-        square[flat:, flat:] = np.tril(moments.pair_cov) + np.tril(moments.pair_cov, -1).T
+        square = mirrored(moments.hessian[:, :n_local])
         hessian += self.chain.T @ square @ self.chain
         return Evaluation(
             float(weights @ self.by_subject),
@@ -157,12 +144,12 @@ class Block:
         return WeightTerms(self.stack, first_subject, inverse, weight, slopes, moments.row_cov)
 
     def _scores(self) -> Floats:
-        q = len(self.model.effects)
+        q, n_flat = len(self.model.effects), self.model.n_flat
         flat = self.measurements.constant_scores(self.given, summed=False)
         mean = self.moments.second[:, 0, 1 : q + 1]
-        flat += np.einsum("na,anp->np", mean, self.score.effect_loading)
+        flat += np.einsum("na,anp->np", mean, self.score.effect_loading[..., :n_flat])
         if self.stack is not None:
-            by_row = self.score.row_loading * self.moments.row_mean[:, None]
+            by_row = self.score.row_loading[:, :n_flat] * self.moments.row_mean[:, None]
             np.add.at(flat, self.stack.subject, by_row)
         return np.hstack([flat, self.pair_mean]) @ self.chain
 

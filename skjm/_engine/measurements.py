@@ -11,6 +11,7 @@ from skjm._data.cohort import Cohort
 from skjm._data.ragged import group_offsets
 from skjm._kernels.families import LOGISTIC_WEIGHT
 from skjm._kernels.gaussian import condition
+from skjm._kernels.lanes import padded_zeros
 from skjm._kernels.sums import cross_products
 from skjm._model.markers import Observations
 from skjm._model.model import Model
@@ -114,7 +115,7 @@ class Measurements:
     def effect_loading(self, given: Conditioned) -> Floats:
         """Return how the score of the flat parameters moves with ``u``."""
         q, n, width = self.zx.shape
-        loading = np.zeros((q, n, self.model.n_flat))
+        loading = padded_zeros(q, n, self.model.n_flat)
         mixed = -given.factor.T * given.precision
         loading[:, :, :width] = (mixed @ self.zx.reshape(q, n * width)).reshape(q, n, width)
         for marker in self.markers:
@@ -163,4 +164,9 @@ class Measurements:
             hessian[entries, log_sd] = (
                 -2 * score[entries] * ((own.start <= rows) & (rows < own.stop))
             )
-        return np.tril(hessian) + np.tril(hessian, -1).T
+        return mirrored(hessian)
+
+
+def mirrored(lower: Floats) -> Floats:
+    """Return the symmetric matrix with the lower triangle of another."""
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)

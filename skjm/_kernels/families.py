@@ -2,9 +2,8 @@
 
 import math
 
-import numpy as np
-
 from skjm._kernels.jit import helper
+from skjm._kernels.lanes import Lanes, power_of_two, repeated, where
 
 EXPONENTIAL = 0  # A = exp(η): hazards and counts
 LOGISTIC = 1  # A = log(1 + exp(η))
@@ -16,45 +15,48 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 
 
 @helper
-def exp(x: float) -> float:
-    """Return ``e**x`` to 13 digits, in a form that lets a loop vectorise.
+def exp(x: Lanes) -> Lanes:
+    """Return ``e**x`` to 13 digits.
 
     It is 0 below −300 and constant above 300, so that products of two results stay finite.
     """
     bounded = min(max(x, -300.0), 300.0)
-    twos = np.rint(bounded * 1.4426950408889634)
+    twos = round(bounded * 1.4426950408889634)
     rest = bounded - twos * 0.6931471805599453
-    series = 0.0
+    series = repeated(0.0)
     for coefficient in _TAYLOR:
         series = series * rest + coefficient
-    scale = np.int64((np.int64(twos) + 1023) << 52).view(np.float64)
-    return 0.0 if x < -300.0 else float(series * scale)
+    return where(x < -300.0, 0.0, series * power_of_two(twos))
 
 
 @helper
-def logistic(eta: float) -> tuple[float, float, float]:
-    """Return ``log(1 + exp(η))`` and its first two derivatives, in a form that vectorises."""
+def cumulant(family: int, eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Return ``A(η)`` and its first two derivatives."""
+    if family == EXPONENTIAL:
+        value = exp(eta)
+        return value, value, value
+    if family == PROBIT:
+        return _probit(eta)
+    value, mean, variance = _logistic(eta)
+    return (value, mean, variance) if family == LOGISTIC else (repeated(0.0), value, mean)
+
+
+@helper
+def _logistic(eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     small = exp(-abs(eta))
-    share, ratio, series = 1 / (1 + small), small / (2 + small), 0.0
+    share, ratio, series = 1 / (1 + small), small / (2 + small), repeated(0.0)
     for coefficient in _ATANH:  # log(1 + x) = 2 atanh(x / (2 + x))
         series = series * ratio * ratio + coefficient
-    mean = share if eta > 0 else small * share
+    mean = where(eta > 0, share, small * share)
     return max(eta, 0.0) + 2 * ratio * series, mean, small * share * share
 
 
 @helper
-def cumulant(family: int, eta: float) -> tuple[float, float, float]:
-    """Return ``A(η)`` and its first two derivatives."""
-    if family in (LOGISTIC, LOGISTIC_WEIGHT):
-        value, mean, variance = logistic(eta)
-        return (value, mean, variance) if family == LOGISTIC else (0.0, value, mean)
-    if family == PROBIT:
-        log_density = -0.5 * eta * eta - 0.9189385332046727
-        if eta < 25:
-            tail = 0.5 * math.erfc(eta * 0.7071067811865476)
-            ratio = exp(log_density) / tail
-            return -math.log(tail), ratio, ratio * (ratio - eta)
-        excess = 1 / (eta + 2 / (eta + 3 / (eta + 4 / eta)))  # Laplace's continued fraction
-        return math.log(eta + excess) - log_density, eta + excess, (eta + excess) * excess
-    value = exp(eta)
-    return value, value, value
+def _probit(eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    log_density, far = -0.5 * eta * eta - 0.9189385332046727, eta > 24
+    excess = 1 / (eta + 2 / (eta + 3 / (eta + 4 / eta)))  # Laplace's continued fraction
+    # Far out, the tail is taken relative to the density, since both underflow.
+    tail = where(far, 1 / (eta + excess), 0.5 * math.erfc(eta * 0.7071067811865476))
+    ratio = where(far, 1.0, exp(log_density)) / tail
+    value = -math.log(tail) - where(far, log_density, 0.0)
+    return value, ratio, ratio * where(far, excess, ratio - eta)

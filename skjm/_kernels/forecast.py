@@ -5,7 +5,9 @@ from typing import NamedTuple
 from skjm._kernels.families import exp
 from skjm._kernels.hermite import Rule
 from skjm._kernels.jit import helper, kernel
-from skjm._kernels.nodes import Nodes, Rows, place_nodes
+from skjm._kernels.lanes import packed, repeated, total, where
+from skjm._kernels.linalg import dot, weighted_dot
+from skjm._kernels.nodes import Nodes, Rows, own_rows, place_nodes
 from skjm._kernels.scratch import borrow, empty, release, zeros
 from skjm._typing import Floats, Ints
 
@@ -48,47 +50,37 @@ def expect(
     future: Future,
     uniform: Floats,
     out: Expectations,
-    memory: Floats,
+    memory: Ints,
 ) -> None:
     """Fill in each subject's expectations, given the rows seen."""
     rows, loadings, mean, root, rule, future, out, memory = borrow(
         (rows, loadings, mean, root, rule, future, out, memory)
     )
-    q = mean.shape[1]
+    release(memory)
     for i in range(len(mean)):
-        release(memory)
-        own = rows.order[rows.offsets[i] : rows.offsets[i + 1]]
-        nodes = place_nodes(memory, rows, own, loadings, mean[i], root[i], rule)
+        own = own_rows(memory, rows, i)
+        nodes = place_nodes(memory, own, loadings, mean[i], root[i], rule)
         probability, effects = nodes.probability, nodes.effects
         picked, left = 0, uniform[i] - probability[0]
         while left > 0 and picked < len(probability) - 1:
             picked += 1
             left -= probability[picked]
-        for a in range(q):
-            out.mean[i, a], out.pick[i, a] = _average(probability, effects, a), effects[a, picked]
+        for a in range(len(effects)):
+            out.mean[i, a], out.pick[i, a] = dot(probability, effects[a]), effects[a, picked]
             for b in range(a + 1):
-                total = nodes.normal[a, b] - out.mean[i, a] * out.mean[i, b]
-                for n in range(len(probability)):
-                    total += probability[n] * effects[a, n] * effects[b, n]
-                out.cov[i, a, b] = out.cov[i, b, a] = total
+                moment = weighted_dot(probability, effects[a], effects[b]) + nodes.normal[a, b]
+                out.cov[i, a, b] = out.cov[i, b, a] = moment - out.mean[i, a] * out.mean[i, b]
                 out.normal[i, a, b] = out.normal[i, b, a] = nodes.normal[a, b]
-        for k in range(len(own)):
-            out.row_mean[own[k]] = _average(probability, nodes.first, k)
+        for k in range(len(own.rows)):
+            out.row_mean[own.rows[k]] = dot(probability, nodes.first[k])
         if future.n_cells:
-            _propagate(memory, rows.n_seen, own, i, nodes, future, out)
-
-
-@helper
-def _average(probability: Floats, values: Floats, k: int) -> float:
-    total = 0.0
-    for n in range(len(probability)):
-        total += probability[n] * values[k, n]
-    return total
+            _propagate(memory, rows.n_seen, own.rows, i, nodes, future, out)
+        release(memory)
 
 
 @helper
 def _propagate(
-    memory: Floats, n_seen: int, own: Ints, i: int, nodes: Nodes, future: Future, out: Expectations
+    memory: Ints, n_seen: int, own: Ints, i: int, nodes: Nodes, future: Future, out: Expectations
 ) -> None:
     """Move probability along the edges, cell by cell, at every node.
 
@@ -96,25 +88,18 @@ def _propagate(
     staying, of second order otherwise, and conserves probability however large the hazards are.
     """
     size, n_cells, n_edges = len(nodes.probability), future.n_cells, len(future.source)
-    hazards = zeros(memory, (len(future.clock) * n_cells, size))
+    hazards = packed(zeros(memory, (len(future.clock) * n_cells, size)))
+    blocks = range(hazards.shape[1])
     for k in range(len(own)):
         if own[k] >= n_seen:
-            cell = future.cell[own[k] - n_seen]
-            for n in range(size):
-                hazards[cell, n] += nodes.first[k, n]
+            for v in blocks:
+                hazards[future.cell[own[k] - n_seen], v] += packed(nodes.first)[k, v]
     # Once the reset clock runs, mass is kept apart by the cell in which it started.
-    n_states, n_starts = future.target.max() + 1, n_cells if len(future.baselines) else 1
-    mass, arriving = (
-        zeros(memory, (n_states, n_starts, size)),
-        zeros(memory, (n_states, n_starts, size)),
-    )
-    total, leaving, scale = (
-        empty(memory, (size,)),
-        empty(memory, (size,)),
-        empty(memory, (n_edges,)),
-    )
-    for n in range(size):
-        mass[0, 0, n] = nodes.probability[n]
+    shape = future.target.max() + 1, n_cells if len(future.baselines) else 1, size
+    mass, arriving = packed(zeros(memory, shape)), packed(zeros(memory, shape))
+    leaving, scale = packed(empty(memory, (size,))), empty(memory, (n_edges,))
+    for v in blocks:
+        mass[0, 0, v] = packed(nodes.probability)[v]
     for m in range(n_cells):
         for e in range(n_edges):
             out.flow[i, m, e] = out.flow[i, m - 1, e] if m else 0.0
@@ -123,30 +108,30 @@ def _propagate(
             state, stop = future.source[first], first
             while stop < n_edges and future.source[stop] == state:
                 stop += 1
-            for j in range(min(m + 1, n_starts) if state else 1):
-                for n in range(size):
-                    total[n] = 1e-290
+            for j in range(min(m + 1, shape[1]) if state else 1):
                 for e in range(first, stop):
-                    clock, row = (
-                        future.clock[future.transition[e]],
-                        future.transition[e] * n_cells + m,
-                    )
+                    clock = future.clock[future.transition[e]]
                     scale[e] = future.baselines[clock, i, j, m] if clock >= 0 else 1.0
-                    for n in range(size):
-                        total[n] += scale[e] * hazards[row, n]
-                for n in range(size):
-                    stays = exp(-total[n])
-                    lasts = (1 - stays) / total[n] if total[n] > 1e-5 else 1 - total[n] / 2
-                    here, new = mass[state, j, n], arriving[state, j, n]
-                    leaving[n] = here * lasts + new * (1 - lasts) / total[n]
-                    mass[state, j, n], arriving[state, j, n] = here * stays + new * lasts, 0.0
+                for v in blocks:
+                    rate = repeated(1e-290)
+                    for e in range(first, stop):
+                        rate += scale[e] * hazards[future.transition[e] * n_cells + m, v]
+                    stays, inverse = exp(-rate), 1 / rate
+                    lasts = where(rate > 1e-5, (1 - stays) * inverse, 1 - rate / 2)
+                    here, new = mass[state, j, v], arriving[state, j, v]
+                    leaving[v] = here * lasts + new * (1 - lasts) * inverse
+                    mass[state, j, v] = here * stays + new * lasts
+                    arriving[state, j, v] = repeated(0.0)
                 for e in range(first, stop):
                     row, target = future.transition[e] * n_cells + m, future.target[e]
-                    start, moved = m if future.restarts[e] else j, 0.0
-                    for n in range(size):
-                        flow = leaving[n] * scale[e] * hazards[row, n]
-                        arriving[target, start, n] += flow
+                    start, moved = m if future.restarts[e] else j, repeated(0.0)
+                    for v in blocks:
+                        flow = leaving[v] * scale[e] * hazards[row, v]
+                        arriving[target, start, v] += flow
                         moved += flow
-                    out.flow[i, m, e] += moved
+                    out.flow[i, m, e] += total(moved)
             first = stop
-        out.stay[i, m] = mass[0, 0].sum()
+        staying = repeated(0.0)
+        for v in blocks:
+            staying += mass[0, 0, v]
+        out.stay[i, m] = total(staying)

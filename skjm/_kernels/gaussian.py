@@ -9,8 +9,11 @@ import math
 
 import numpy as np
 
-from skjm._kernels.jit import kernel
-from skjm._kernels.linalg import inverse_root
+from skjm._kernels.jit import helper, kernel
+from skjm._kernels.lanes import packed
+from skjm._kernels.linalg import add_product, affine, inverse_root
+from skjm._kernels.moments import Moments, Score
+from skjm._kernels.scratch import borrow, empty, release, zeros
 from skjm._typing import Floats, Ints
 
 
@@ -55,63 +58,60 @@ def condition(
 
 
 @kernel
-def add_normal_part(
-    second: Floats,
-    normal: Floats,
-    pull: Floats,
-    stiffness: Floats,
-    pairs: Ints,
-    effect_loading: Floats,
-    weights: Floats,
-    effect_cov: Floats,
-    pair_cov: Floats,
-) -> Floats:
+def add_normal_part(score: Score, moments: Moments, memory: Ints) -> Floats:
     """Add to the score's covariance what the exactly normal directions contribute.
 
-    The score is linear in ``u`` and in the ``pairs``: products of two entries of
-    ``x = (1, u, g, ψ)``. ``second`` holds the second moments of ``(1, u, g)`` over the quadrature
-    nodes, and ``normal`` the covariance of ``u`` that the nodes leave out. Isserlis's theorem
-    gives the covariance of two products. Returns each subject's mean of the pairs.
+    The score is linear in ``u`` and in the pairs, and Isserlis's theorem gives the covariance of
+    two pairs. Returns each subject's mean of the pairs.
     """
-    n, q = pull.shape
-    known, n_flat = second.shape[1], effect_loading.shape[2]
-    nodes, rest = np.empty((known + q, known + q)), np.zeros((known + q, known + q))
+    score, moments, memory = borrow((score, moments, memory))
+    (n, q), n_flat, pairs, hessian = score.pull.shape, score.n_flat, score.pairs, moments.hessian
     pair_mean = np.empty((n, len(pairs)))
+    release(memory)
     for i in range(n):
-        for a in range(known):
-            for b in range(known):
-                nodes[a, b] = second[i, a, b]
-        for a in range(q):
-            for b in range(q):
-                rest[1 + a, 1 + b] = normal[i, a, b]
-        for a in range(q):
-            for b in range(known + a + 1):
-                over_nodes, over_rest = pull[i, a] * nodes[b, 0], 0.0
-                for c in range(q):
-                    over_nodes -= stiffness[i, a, c] * nodes[b, 1 + c]
-                    over_rest -= stiffness[i, a, c] * rest[b, 1 + c]
-                nodes[known + a, b] = nodes[b, known + a] = over_nodes
-                rest[known + a, b] = rest[b, known + a] = over_rest
-
+        (nodes, rest), weight = _second_moments(memory, i, score, moments), score.weights[i]
+        with_effects = empty(memory, (len(pairs), q))
         for j in range(len(pairs)):
             a, b = pairs[j, 0], pairs[j, 1]
             pair_mean[i, j] = nodes[a, b] + rest[a, b]
             for k in range(j + 1):
                 c, d = pairs[k, 0], pairs[k, 1]
-                pair_cov[j, k] += weights[i] * (
+                hessian[n_flat + j, n_flat + k] += weight * (
                     rest[a, c] * (nodes[b, d] + rest[b, d])
                     + nodes[a, c] * rest[b, d]
                     + rest[a, d] * (nodes[b, c] + rest[b, c])
                     + nodes[a, d] * rest[b, c]
                 )
             for e in range(q):
-                effect_cov[e, i, n_flat + j] += (
-                    rest[1 + e, a] * nodes[0, b] + rest[1 + e, b] * nodes[0, a]
-                )
-        for e in range(q):
-            for j in range(n_flat):
-                total = 0.0
-                for c in range(q):
-                    total += normal[i, e, c] * effect_loading[c, i, j]
-                effect_cov[e, i, j] += total
+                with_effects[j, e] = rest[1 + e, a] * nodes[0, b] + rest[1 + e, b] * nodes[0, a]
+        loading = empty(memory, (q, score.effect_loading.shape[2]))
+        for a in range(q):
+            for v in range(packed(loading).shape[1]):
+                packed(loading)[a, v] = packed(score.effect_loading)[a, i, v]
+        with_flat = affine(memory, zeros(memory, (q,)), moments.normal[i], loading)
+        add_product(hessian[:n_flat], weight, loading.T, with_flat, np.int64(0))
+        add_product(hessian[n_flat:], weight, with_effects, loading, n_flat)
+        release(memory)
     return pair_mean
+
+
+@helper
+def _second_moments(memory: Ints, i: int, score: Score, moments: Moments) -> tuple[Floats, Floats]:
+    """Return the second moments of ``x = (1, u, g, ψ)`` over the nodes, and what they leave out."""
+    q, known = score.pull.shape[1], moments.second.shape[1]
+    nodes, rest = empty(memory, (known + q, known + q)), zeros(memory, (known + q, known + q))
+    for a in range(known):
+        for b in range(known):
+            nodes[a, b] = moments.second[i, a, b]
+    for a in range(q):
+        for b in range(q):
+            rest[1 + a, 1 + b] = moments.normal[i, a, b]
+    for a in range(q):
+        for b in range(known + a + 1):
+            over_nodes, over_rest = score.pull[i, a] * nodes[b, 0], 0.0
+            for c in range(q):
+                over_nodes -= score.stiffness[i, a, c] * nodes[b, 1 + c]
+                over_rest -= score.stiffness[i, a, c] * rest[b, 1 + c]
+            nodes[known + a, b] = nodes[b, known + a] = over_nodes
+            rest[known + a, b] = rest[b, known + a] = over_rest
+    return nodes, rest

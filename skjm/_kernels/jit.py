@@ -8,13 +8,44 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import compiler, compiler_machinery, event, lowering, typed_passes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _CompactLower(lowering.Lower):
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        self.function.attributes.add("optsize")
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _CompactLowering(typed_passes.NativeLowering):
+    _name = "skjm_compact_lowering"
+    lowering_class = _CompactLower
+
+
+class _CompactCompiler(compiler.CompilerBase):
+    """numba's compiler, with LLVM asked for small code.
+
+    The kernels' loops run a few times each. Unrolled, they take half as long again to run, and
+    twice as long to compile.
+    """
+
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [
+            (_CompactLowering if step is typed_passes.NativeLowering else step, description)
+            for step, description in pipeline.passes
+        ]
+        pipeline.finalize()
+        return [pipeline]
+
 
 # Kernels release the GIL and run on our own threads: numba's `parallel=True` is not safe under
 # fork or joblib. The fast-math flags leave NaN and infinity intact.
 _OPTIONS = {
+    "pipeline_class": _CompactCompiler,
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},

@@ -1,66 +1,113 @@
 """Linear algebra on matrices so small that a library call costs more than the work."""
 
 import math
-
-import numpy as np
+from typing import Any
 
 from skjm._kernels.jit import helper
-from skjm._kernels.scratch import empty
-from skjm._typing import Floats
+from skjm._kernels.lanes import WIDTH, Lanes, packed, repeated, total
+from skjm._kernels.scratch import empty, padded, zeros
+from skjm._typing import Floats, Ints
 
 
 @helper
-def product(memory: Floats, left: Floats, right: Floats) -> Floats:
+def product(memory: Ints, left: Floats, right: Floats) -> Floats:
     """Return ``left @ right``."""
     out = empty(memory, (left.shape[0], right.shape[1]))
     for i in range(left.shape[0]):
         for j in range(right.shape[1]):
-            total = 0.0
+            entry = 0.0
             for k in range(left.shape[1]):
-                total += left[i, k] * right[k, j]
-            out[i, j] = total
+                entry += left[i, k] * right[k, j]
+            out[i, j] = entry
     return out
 
 
 @helper
-def affine(memory: Floats, intercept: Floats, slopes: Floats, points: Floats) -> Floats:
-    """Return ``intercept[:, None] + slopes @ points``."""
-    out = empty(memory, (len(intercept), points.shape[1]))
-    for k in range(len(intercept)):
-        for n in range(points.shape[1]):
-            out[k, n] = intercept[k]
-        for j in range(len(points)):
-            slope = slopes[k, j]
-            for n in range(points.shape[1]):
-                out[k, n] += slope * points[j, n]
-    return out
+def _four_rows(left: Floats, right: Lanes, i: int, last: int, v: int) -> tuple[Lanes, ...]:
+    """Return the rows from ``i`` of ``left @ right[:, v]``, repeating any beyond the ``last``."""
+    i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+    a = b = c = d = repeated(0.0)
+    for k in range(len(right)):
+        x = right[k, v]
+        a, b = a + left[i, k] * x, b + left[i1, k] * x
+        c, d = c + left[i2, k] * x, d + left[i3, k] * x
+    return a, b, c, d
 
 
 @helper
-def inner(memory: Floats, left: Floats, right: Floats, symmetric: np.bool_) -> Floats:
-    """Return ``left @ right.T``, over as many columns as ``right`` has.
+def add_product(out: Floats, scale: float, left: Floats, right: Floats, above: Any) -> None:
+    """Add ``scale * left @ right`` to ``out``, at least up to ``above`` its diagonal.
 
-    Blocks of 2 × 4 stay in registers. BLAS is no faster here, and takes a lock on every call.
+    ``right`` is padded, and it and ``out`` say how much of ``left`` is read.
     """
-    height, width = len(left), len(right)
-    out = empty(memory, (height, width))
+    target, source, last = packed(out), packed(right), len(out) - 1
+    for i in range(0, last + 1, 4):
+        for v in range(min(source.shape[1], (i + 3 + above) // WIDTH + 1)):
+            a, b, c, d = _four_rows(left, source, i, last, v)
+            target[i, v] += scale * a
+            if i + 1 <= last:
+                target[i + 1, v] += scale * b
+            if i + 2 <= last:
+                target[i + 2, v] += scale * c
+            if i + 3 <= last:
+                target[i + 3, v] += scale * d
+
+
+@helper
+def affine(memory: Ints, intercept: Floats, left: Floats, right: Floats) -> Floats:
+    """Return ``intercept[:, None] + left @ right``, for a padded ``right``."""
+    out = empty(memory, (len(intercept), right.shape[1]))
+    target, source, last = packed(out), packed(right), len(out) - 1
+    for i in range(0, last + 1, 4):
+        i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        for v in range(source.shape[1]):
+            a, b, c, d = _four_rows(left, source, i, last, v)
+            target[i, v], target[i1, v] = intercept[i] + a, intercept[i1] + b
+            target[i2, v], target[i3, v] = intercept[i2] + c, intercept[i3] + d
+    return out
+
+
+@helper
+def inner(memory: Ints, left: Floats, right: Floats, above: Any) -> Floats:
+    """Return ``left @ right.T``, at least up to ``above`` its diagonal. All three are padded.
+
+    Blocks of 2 × 4 stay in registers. BLAS is slower here, and takes a lock on every call.
+    """
+    height, width, x, y = len(left), len(right), packed(left), packed(right)
+    out = zeros(memory, (height, padded(width)))
     for i in range(0, height, 2):
         i1 = min(i + 1, height - 1)
-        for j in range(0, i1 + 1 if symmetric else width, 4):
+        for j in range(0, min(width, i1 + 1 + above), 4):
             j1, j2, j3 = min(j + 1, width - 1), min(j + 2, width - 1), min(j + 3, width - 1)
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
-            for n in range(right.shape[1]):
-                a, b = left[i, n], left[i1, n]
-                a0, b0 = a0 + a * right[j, n], b0 + b * right[j, n]
-                a1, b1 = a1 + a * right[j1, n], b1 + b * right[j1, n]
-                a2, b2 = a2 + a * right[j2, n], b2 + b * right[j2, n]
-                a3, b3 = a3 + a * right[j3, n], b3 + b * right[j3, n]
-            out[i, j], out[i, j1], out[i, j2], out[i, j3] = a0, a1, a2, a3
-            out[i1, j], out[i1, j1], out[i1, j2], out[i1, j3] = b0, b1, b2, b3
-    for i in range(height if symmetric else 0):
-        for j in range(i):
-            out[j, i] = out[i, j]
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = repeated(0.0)
+            for v in range(x.shape[1]):
+                a, b = x[i, v], x[i1, v]
+                a0, b0 = a0 + a * y[j, v], b0 + b * y[j, v]
+                a1, b1 = a1 + a * y[j1, v], b1 + b * y[j1, v]
+                a2, b2 = a2 + a * y[j2, v], b2 + b * y[j2, v]
+                a3, b3 = a3 + a * y[j3, v], b3 + b * y[j3, v]
+            out[i, j], out[i, j1] = total(a0), total(a1)
+            out[i, j2], out[i, j3] = total(a2), total(a3)
+            out[i1, j], out[i1, j1] = total(b0), total(b1)
+            out[i1, j2], out[i1, j3] = total(b2), total(b3)
     return out
+
+
+@helper
+def dot(left: Floats, right: Floats) -> float:
+    """Return the inner product of two padded vectors."""
+    x, y, result = packed(left), packed(right), repeated(0.0)
+    for v in range(len(x)):
+        result += x[v] * y[v]
+    return float(total(result))
+
+
+@helper
+def weighted_dot(weights: Floats, left: Floats, right: Floats) -> float:
+    w, x, y, result = packed(weights), packed(left), packed(right), repeated(0.0)
+    for v in range(len(x)):
+        result += w[v] * x[v] * y[v]
+    return float(total(result))
 
 
 @helper
@@ -73,38 +120,38 @@ def inverse_root(matrix: Floats, root: Floats) -> float:
     determinant = 1.0
     for j in range(size):
         for i in range(j, size):
-            total = matrix[i, j]
+            entry = matrix[i, j]
             for k in range(j):
-                total -= matrix[i, k] * matrix[j, k]
+                entry -= matrix[i, k] * matrix[j, k]
             if i == j:
-                root[j, j] = 1 / math.sqrt(total)
-            matrix[i, j] = total * root[j, j]
+                root[j, j] = 1 / math.sqrt(entry)
+            matrix[i, j] = entry * root[j, j]
         determinant *= root[j, j]
     for i in range(size):
         for j in range(i):
-            total = 0.0
+            entry = 0.0
             for k in range(j, i):
-                total -= matrix[i, k] * root[j, k]
-            root[j, i] = total * root[i, i]
+                entry -= matrix[i, k] * root[j, k]
+            root[j, i] = entry * root[i, i]
             root[i, j] = 0.0
     return determinant
 
 
 @helper
-def row_span(memory: Floats, matrix: Floats) -> Floats:
-    """Return orthonormal columns that span the rows of ``matrix``, which is overwritten."""
+def row_span(matrix: Floats) -> Floats:
+    """Return orthonormal rows that span those of ``matrix``, which they overwrite."""
     size = matrix.shape[1]
     rank = 0
     for i in range(len(matrix)):
         before = 0.0
         for k in range(size):
             before += matrix[i, k] ** 2
-        for j in range(2 * rank):  # twice, so that rounding leaves no overlap
-            overlap = 0.0
+        for again in range(2 * rank):  # twice, so that rounding leaves no overlap
+            j, overlap = again if again < rank else again - rank, 0.0
             for k in range(size):
-                overlap += matrix[i, k] * matrix[j % rank, k]
+                overlap += matrix[i, k] * matrix[j, k]
             for k in range(size):
-                matrix[i, k] -= overlap * matrix[j % rank, k]
+                matrix[i, k] -= overlap * matrix[j, k]
         after = 0.0
         for k in range(size):
             after += matrix[i, k] ** 2
@@ -112,11 +159,7 @@ def row_span(memory: Floats, matrix: Floats) -> Floats:
             for k in range(size):
                 matrix[rank, k] = matrix[i, k] / math.sqrt(after)
             rank += 1
-    span = empty(memory, (size, rank))
-    for k in range(size):
-        for j in range(rank):
-            span[k, j] = matrix[j, k]
-    return span
+    return matrix[:rank]
 
 
 @helper

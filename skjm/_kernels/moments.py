@@ -12,15 +12,17 @@ import numpy as np
 
 from skjm._kernels.hermite import Rule
 from skjm._kernels.jit import helper, kernel
-from skjm._kernels.linalg import affine, inner
-from skjm._kernels.nodes import Nodes, Rows, place_nodes
+from skjm._kernels.lanes import WIDTH, packed, repeated
+from skjm._kernels.linalg import add_product, affine, dot, inner, weighted_dot
+from skjm._kernels.nodes import Nodes, OwnRows, Rows, own_rows, place_nodes
 from skjm._kernels.scratch import borrow, empty, release, zeros
 from skjm._typing import Floats, Ints
 
 
 class Score(NamedTuple):
-    """How the score is built from the rows and the random effects."""
+    """How the score is built from the rows and the random effects. Flat axes are padded."""
 
+    n_flat: int
     row_loading: Floats  # (rows, flat): the derivative of each predictor
     effect_loading: Floats  # (q, subjects, flat)
     pairs: Ints  # (pairs, 2)
@@ -35,10 +37,9 @@ class Moments(NamedTuple):
     second: Floats  # (subjects, ·, ·): second moments of (1, u, g) over the nodes
     normal: Floats  # (subjects, q, q): the covariance of u that the nodes leave out
     row_mean: Floats  # (rows,): E[r]
-    row_slope: Floats  # (rows, local): the derivative of E[r]
-    effect_cov: Floats  # (q, subjects, local): Cov(u, score)
-    pair_cov: Floats  # (pairs, pairs): their part of the Hessian, summed; lower triangle
-    row_cov: Floats  # each subject's Cov(r, r), flat; empty unless wanted
+    hessian: Floats  # (local, local, padded): Cov(score) − E[Σ w A'' ∂η ∂η'], summed; lower half
+    row_slope: Floats  # (rows, local): the derivative of E[r]; empty unless wanted
+    row_cov: Floats  # each subject's Cov(r, r), flat; wanted along with the last
 
 
 @kernel
@@ -50,154 +51,176 @@ def integrate(
     rule: Rule,
     score: Score,
     out: Moments,
-    memory: Floats,
+    memory: Ints,
 ) -> Floats:
     """Return each subject's log integral over the rows, and fill in the moments."""
     rows, loadings, mean, root, rule, score, out, memory = borrow(
         (rows, loadings, mean, root, rule, score, out, memory)
     )
     log_integral, filled = np.empty(len(mean)), np.int64(0)  # a literal compiles twice
+    release(memory)
     for i in range(len(mean)):
-        release(memory)
-        own = rows.order[rows.offsets[i] : rows.offsets[i + 1]]
-        nodes = place_nodes(memory, rows, own, loadings, mean[i], root[i], rule)
+        own = own_rows(memory, rows, i)
+        nodes = place_nodes(memory, own, loadings, mean[i], root[i], rule)
         log_integral[i] = nodes.log_integral
-        _covariances(memory, rows, own, i, nodes, score, out, filled)
-        filled += len(own) ** 2
-        _curvatures(memory, rows, own, i, nodes, score, out)
+        features = _features(memory, own, i, nodes, score, out)
+        loading = _loading(memory, own, i, score)
+        with_flat, with_pairs = _covariances(memory, own, nodes, features, loading, out, filled)
+        _subtract_curvatures(memory, own, nodes, loading, with_flat, with_pairs)
+        _store(own, i, loading, with_flat, with_pairs, score, out)
+        filled += len(own.rows) ** 2
+        release(memory)
     return log_integral
 
 
 @helper
 def _features(
-    memory: Floats, rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: Moments
+    memory: Ints, own: OwnRows, i: int, nodes: Nodes, score: Score, out: Moments
 ) -> Floats:
     """Return ``r``, ``u`` and the pairs at the nodes, and store the moments of ``(1, u, g)``."""
-    (q, size), n_rows, known = nodes.effects.shape, len(own), out.second.shape[1]
-    x = zeros(memory, (known + q, size))
-    features = empty(memory, (n_rows + q + len(score.pairs), size))
-    for n in range(size):
-        x[0, n] = 1.0
-    for k in range(n_rows):
-        response = rows.response[own[k]]
-        for n in range(size):
-            features[k, n] = response - nodes.first[k, n]
-        for c in range(known - 1 - q):
-            coordinate = rows.coordinates[own[k], c]
-            if coordinate != 0 and own[k] < rows.n_seen:
-                for n in range(size):
-                    x[1 + q + c, n] += coordinate * features[k, n]
-    for a in range(q):
-        pull = score.pull[i, a]
-        for n in range(size):
-            x[1 + a, n] = features[n_rows + a, n] = nodes.effects[a, n]
-            x[known + a, n] = pull
-        for b in range(q):
-            stiffness, out.normal[i, a, b] = score.stiffness[i, a, b], nodes.normal[a, b]
-            for n in range(size):
-                x[known + a, n] -= stiffness * nodes.effects[b, n]
-    for j in range(len(score.pairs)):
-        a, b = score.pairs[j, 0], score.pairs[j, 1]
-        for n in range(size):
-            features[n_rows + q + j, n] = x[a, n] * x[b, n]
+    (q, size), n_rows, known = nodes.effects.shape, len(own.rows), out.second.shape[1]
+    result, entries = (
+        empty(memory, (n_rows + q + len(score.pairs), size)),
+        empty(memory, (known + q, size)),
+    )
+    features, x, effects = packed(result), packed(entries), packed(nodes.effects)
+    for v in range(x.shape[1]):
+        x[0, v] = repeated(1.0)
+        for k in range(n_rows):
+            features[k, v] = own.response[k] - packed(nodes.first)[k, v]
+        for c in range(len(own.coordinates)):
+            g = repeated(0.0)
+            for k in range(n_rows):
+                g += own.seen[k] * own.coordinates[c, k] * features[k, v]
+            x[1 + q + c, v] = g
+        for a in range(q):
+            x[1 + a, v] = features[n_rows + a, v] = effects[a, v]
+            psi = repeated(score.pull[i, a])
+            for b in range(q):
+                psi -= score.stiffness[i, a, b] * effects[b, v]
+            x[known + a, v] = psi
+        for j in range(len(score.pairs)):
+            features[n_rows + q + j, v] = x[score.pairs[j, 0], v] * x[score.pairs[j, 1], v]
     for a in range(known):
         for b in range(a + 1):
-            total = 0.0
-            for n in range(size):
-                total += nodes.probability[n] * x[a, n] * x[b, n]
-            out.second[i, a, b] = out.second[i, b, a] = total
-    return features
+            moment = weighted_dot(nodes.probability, entries[a], entries[b])
+            out.second[i, a, b] = out.second[i, b, a] = moment
+    for a in range(q):
+        for b in range(q):
+            out.normal[i, a, b] = nodes.normal[a, b]
+    return result
+
+
+@helper
+def _loading(memory: Ints, own: OwnRows, i: int, score: Score) -> Floats:
+    """Return how the flat score moves with each ``r`` and then with ``u``."""
+    n_rows, by_row, by_effect = (
+        len(own.rows),
+        packed(score.row_loading),
+        packed(score.effect_loading),
+    )
+    loading = empty(memory, (n_rows + len(by_effect), score.row_loading.shape[1]))
+    for v in range(by_row.shape[1]):
+        for k in range(n_rows):
+            packed(loading)[k, v] = by_row[own.rows[k], v]
+        for a in range(len(by_effect)):
+            packed(loading)[n_rows + a, v] = by_effect[a, i, v]
+    return loading
 
 
 @helper
 def _covariances(
-    memory: Floats,
-    rows: Rows,
-    own: Ints,
-    i: int,
+    memory: Ints,
+    own: OwnRows,
     nodes: Nodes,
-    score: Score,
+    features: Floats,
+    loading: Floats,
     out: Moments,
     filled: np.int64,
-) -> None:
-    """Store the covariances of the features with the score."""
-    features, (q, size) = _features(memory, rows, own, i, nodes, score, out), nodes.effects.shape
-    n_rows, n_pairs, n_flat = len(own), len(score.pairs), score.row_loading.shape[1]
-    linear = n_rows + q
-    loading = empty(memory, (n_flat, linear))
-    for f in range(linear):
-        source = score.row_loading[own[f]] if f < n_rows else score.effect_loading[f - n_rows, i]
-        for j in range(n_flat):
-            loading[j, f] = source[j]
-
-    weighted = empty(memory, (linear + n_pairs, size))
-    for f in range(linear + n_pairs):
-        total = 0.0
-        for n in range(size):
-            total += nodes.probability[n] * features[f, n]
-        for n in range(size):
-            features[f, n] -= total
-            weighted[f, n] = nodes.probability[n] * features[f, n]
+) -> tuple[Floats, Floats]:
+    """Return ``Cov((r, u), flat score)``, and the lower part of ``Cov(pairs, features)``."""
+    n_rows, linear, size = len(own.rows), len(loading), features.shape[1]
+    weighted = empty(memory, features.shape)
+    for f in range(len(features)):
+        mean = dot(nodes.probability, features[f])
+        for v in range(size // WIDTH):
+            packed(features)[f, v] -= mean
+            packed(weighted)[f, v] = packed(nodes.probability)[v] * packed(features)[f, v]
         if f < n_rows:
-            out.row_mean[own[f]] = total
-    if linear <= 2 * n_flat or len(out.row_cov):
-        cov = inner(memory, features, weighted, np.True_)
-        for k in range(n_rows if len(out.row_cov) else 0):
-            for m in range(n_rows):
-                out.row_cov[filled + k * n_rows + m] = cov[k, m]
-        with_flat, with_pairs = inner(memory, cov[:linear], loading, np.False_), cov[linear:]
-    else:  # many rows: their covariance matrix would be too large
-        flat = affine(memory, zeros(memory, (n_flat,)), loading, features[:linear])
-        with_flat = inner(memory, weighted[:linear], flat, np.False_)
-        with_pairs = inner(memory, features[linear:], weighted, np.False_)
-
-    for f in range(linear):
-        target = out.row_slope[own[f]] if f < n_rows else out.effect_cov[f - n_rows, i]
-        for j in range(n_flat):
-            target[j] = with_flat[f, j]
-        for j in range(n_pairs):
-            target[n_flat + j] = with_pairs[j, f]
-    for j in range(n_pairs):
-        for m in range(j + 1):
-            out.pair_cov[j, m] += score.weights[i] * with_pairs[j, linear + m]
+            out.row_mean[own.rows[f]] = mean
+    with_pairs, origin = (
+        inner(memory, features[linear:], weighted, linear),
+        zeros(memory, (max(linear, size),)),
+    )
+    if linear > size and not len(out.row_cov):  # the rows' covariance would be the longer way
+        flat = affine(memory, origin[:size], features.T, loading)
+        return affine(memory, origin[:linear], weighted, flat), with_pairs
+    cov = inner(memory, features[:linear], weighted[:linear], np.int64(0))
+    for k in range(linear):
+        for m in range(k):
+            cov[m, k] = cov[k, m]
+    for k in range(n_rows if len(out.row_cov) else 0):
+        for m in range(n_rows):
+            out.row_cov[filled + k * n_rows + m] = cov[k, m]
+    return affine(memory, origin[:linear], cov, loading), with_pairs
 
 
 @helper
-def _curvatures(
-    memory: Floats, rows: Rows, own: Ints, i: int, nodes: Nodes, score: Score, out: Moments
+def _subtract_curvatures(
+    memory: Ints, own: OwnRows, nodes: Nodes, loading: Floats, with_flat: Floats, with_pairs: Floats
 ) -> None:
     """Subtract ``E[w A'' ∂η ∂η']``, where ``∂η`` is the row's loading and ``t ⊗ u``."""
-    q, size = nodes.effects.shape
-    n_flat, n_coordinates = score.row_loading.shape[1], rows.coordinates.shape[1]
-    first_pair = len(score.pairs) - n_coordinates * q
+    (q, size), n_coordinates = nodes.effects.shape, len(own.coordinates)
+    first_pair = len(with_pairs) - n_coordinates * q
     powers = empty(memory, (1 + q + q * (q + 1) // 2, size))  # 1, u, and the lower triangle of u u'
-    for n in range(size):
-        powers[0, n] = nodes.probability[n]
-    for a in range(q):
-        for n in range(size):
-            powers[1 + a, n] = nodes.probability[n] * nodes.effects[a, n]
-        for b in range(a + 1):
-            for n in range(size):
-                powers[1 + q + a * (a + 1) // 2 + b, n] = powers[1 + a, n] * nodes.effects[b, n]
-    bend = inner(memory, nodes.second, powers, np.False_)
+    x, effects = packed(powers), packed(nodes.effects)
+    for v in range(x.shape[1]):
+        x[0, v], p = packed(nodes.probability)[v], 1 + q
+        for a in range(q):
+            x[1 + a, v] = x[0, v] * effects[a, v]
+            for b in range(a + 1):
+                x[p, v], p = x[1 + a, v] * effects[b, v] + x[0, v] * nodes.normal[a, b], p + 1
+    bend = inner(memory, powers, nodes.second, len(own.rows))
 
-    for k in range(len(own)):
-        row = own[k]
-        if rows.weight[row] == 0:
-            continue
-        seen = row < rows.n_seen  # an unseen row's loading is that of its weight, not of η
-        for j in range(n_flat if seen else 0):
-            out.row_slope[row, j] -= bend[k, 0] * score.row_loading[row, j]
-        for c in range(n_coordinates):
-            coordinate = rows.coordinates[row, c]
-            if coordinate == 0:
-                continue
+    for k in range(len(own.rows)):  # an unseen row's loading is that of its weight, not of η
+        for v in range(loading.shape[1] // WIDTH):
+            packed(with_flat)[k, v] -= own.seen[k] * bend[0, k] * packed(loading)[k, v]
+    both, coordinates = empty(memory, own.seen.shape), packed(own.coordinates)
+    for c in range(n_coordinates):
+        pair = first_pair + c * q
+        for a in range(q):
+            for v in range(coordinates.shape[1]):
+                packed(with_pairs)[pair + a, v] -= coordinates[c, v] * packed(bend)[1 + a, v]
+        for d in range(c + 1):
+            for v in range(coordinates.shape[1]):
+                packed(both)[v] = coordinates[c, v] * coordinates[d, v] * packed(own.seen)[v]
+            other, p = len(loading) + first_pair + d * q, 1 + q
             for a in range(q):
-                j = first_pair + c * q + a
-                out.row_slope[row, n_flat + j] -= coordinate * bend[k, 1 + a]
-                for b in range(q if seen else 0):
-                    power = 1 + q + max(a, b) * (max(a, b) + 1) // 2 + min(a, b)
-                    moment = bend[k, power] + bend[k, 0] * nodes.normal[a, b]
-                    moment *= score.weights[i] * coordinate
-                    for d in range(c + 1):
-                        out.pair_cov[j, first_pair + d * q + b] -= moment * rows.coordinates[row, d]
+                for b in range(a + 1):
+                    moment, p = dot(both, bend[p]), p + 1
+                    with_pairs[pair + a, other + b] -= moment
+                    with_pairs[pair + b, other + a] -= moment if b < a else 0.0
+
+
+@helper
+def _store(
+    own: OwnRows,
+    i: int,
+    loading: Floats,
+    with_flat: Floats,
+    with_pairs: Floats,
+    score: Score,
+    out: Moments,
+) -> None:
+    """Add a subject to the Hessian, and keep its rows' derivatives if they are wanted."""
+    n_flat, weight = score.n_flat, score.weights[i]
+    add_product(out.hessian[:n_flat], weight, loading.T, with_flat, np.int64(0))
+    add_product(out.hessian[n_flat:], weight, with_pairs, loading, n_flat)
+    for j in range(len(with_pairs)):
+        for m in range(j + 1):
+            out.hessian[n_flat + j, n_flat + m] += weight * with_pairs[j, len(loading) + m]
+    for k in range(len(own.rows) if len(out.row_slope) else 0):
+        for j in range(n_flat):
+            out.row_slope[own.rows[k], j] = with_flat[k, j]
+        for j in range(len(with_pairs)):
+            out.row_slope[own.rows[k], n_flat + j] = with_pairs[j, k]

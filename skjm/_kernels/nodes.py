@@ -9,11 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skjm._kernels.families import EXPONENTIAL, LOGISTIC, LOGISTIC_WEIGHT, cumulant, exp, logistic
+from skjm._kernels.families import LOGISTIC_WEIGHT, cumulant, exp
 from skjm._kernels.hermite import Rule, choose_rule
 from skjm._kernels.jit import helper
-from skjm._kernels.linalg import affine, diagonalise, inverse_root, product, row_span
-from skjm._kernels.scratch import empty, zeros
+from skjm._kernels.lanes import largest, packed, repeated, total, where
+from skjm._kernels.linalg import (
+    affine,
+    diagonalise,
+    dot,
+    inverse_root,
+    product,
+    row_span,
+    weighted_dot,
+)
+from skjm._kernels.scratch import empty, indices, padded, zeros
 from skjm._typing import Floats, Ints
 
 
@@ -30,8 +39,21 @@ class Rows(NamedTuple):
     n_seen: int  # later rows are to be predicted: they shape the nodes, but are not evidence
 
 
+class OwnRows(NamedTuple):
+    """One subject's rows, along a last axis that is padded with zeros."""
+
+    rows: Ints  # their positions in the `Rows`; not padded
+    predictor: Floats
+    coordinates: Floats
+    family: Floats
+    response: Floats
+    weight: Floats
+    seen: Floats
+    families: int  # a bit for each that occurs
+
+
 class Nodes(NamedTuple):
-    """One subject's posterior on the nodes, which are the last axis of each array."""
+    """One subject's posterior on the nodes. They are the last axis, padded with improbable ones."""
 
     log_integral: float
     probability: Floats
@@ -42,74 +64,64 @@ class Nodes(NamedTuple):
 
 
 @helper
-def place_nodes(
-    memory: Floats, rows: Rows, own: Ints, loadings: Floats, mean: Floats, root: Floats, rule: Rule
-) -> Nodes:
-    """Integrate the rows ``own`` against a normal ``u`` with the given mean and covariance root."""
-    n_rows, q = len(own), len(mean)
-    axes = product(memory, root, row_span(memory, product(memory, loadings, root)))
-    reach, rank = product(memory, loadings, axes), axes.shape[1]
-    centre, slopes = empty(memory, (n_rows,)), zeros(memory, (n_rows, rank))
-    for k in range(n_rows):
-        centre[k] = rows.predictor[own[k]]
-    for c in range(len(loadings)):
-        shift = 0.0
-        for a in range(q):
-            shift += loadings[c, a] * mean[a]
-        for k in range(n_rows):
-            coordinate = rows.coordinates[own[k], c]
-            centre[k] += coordinate * shift
-            for j in range(rank):
-                slopes[k, j] += coordinate * reach[c, j]
-
-    mode, basis, bend, volume = _find_mode(memory, rows, own, centre, slopes)
-    chosen = _orient(memory, axes, basis, slopes, bend, rule)
-    points, probability = _grid(memory, chosen, rule, mode, basis)
-    effects, eta = affine(memory, mean, axes, points), affine(memory, centre, slopes, points)
-    second = _weigh(memory, rows, own, eta, probability)
-
-    peak, total = -np.inf, 0.0
-    for n in range(len(probability)):
-        peak = max(peak, probability[n])
-    for n in range(len(probability)):
-        total += probability[n] * 0.0  # keeps a NaN, which exp would not
-        probability[n] = exp(probability[n] - peak)
-        total += probability[n]
-    for n in range(len(probability)):
-        probability[n] /= total
-    normal = _left_out(memory, root, axes, basis, chosen)
-    return Nodes(peak + math.log(total * volume), probability, effects, normal, eta, second)
+def own_rows(memory: Ints, rows: Rows, subject: int) -> OwnRows:
+    """Gather a subject's rows."""
+    index, families = rows.order[rows.offsets[subject] : rows.offsets[subject + 1]], 0
+    table = zeros(memory, (5 + rows.coordinates.shape[1], padded(len(index))))
+    for k in range(len(index)):
+        row = index[k]
+        families |= 1 << rows.family[row]
+        table[0, k], table[1, k] = rows.predictor[row], rows.family[row]
+        table[2, k], table[3, k] = rows.response[row], rows.weight[row]
+        table[4, k] = row < rows.n_seen
+        for c in range(rows.coordinates.shape[1]):
+            table[5 + c, k] = rows.coordinates[row, c]
+    return OwnRows(index, table[0], table[5:], table[1], table[2], table[3], table[4], families)
 
 
 @helper
-def _find_mode(
-    memory: Floats, rows: Rows, own: Ints, centre: Floats, slopes: Floats
-) -> tuple[Floats, Floats, Floats, float]:
+def place_nodes(
+    memory: Ints, own: OwnRows, loadings: Floats, mean: Floats, root: Floats, rule: Rule
+) -> Nodes:
+    """Integrate some rows against a normal ``u`` with the given mean and covariance root."""
+    axes = product(memory, row_span(product(memory, loadings, root)), root.T)  # a row for each
+    reach, origin = product(memory, axes, loadings.T), zeros(memory, (len(axes),))
+    slopes = affine(memory, origin, reach, own.coordinates)
+    centre, coordinates = packed(own.predictor), packed(own.coordinates)
+    for c in range(len(loadings)):
+        shift = 0.0
+        for a in range(len(mean)):
+            shift += loadings[c, a] * mean[a]
+        for v in range(len(centre)):
+            centre[v] += shift * coordinates[c, v]
+
+    mode, basis, bend, volume = _find_mode(memory, own, slopes)
+    curvature = _orient(memory, basis, affine(memory, origin, basis.T, slopes), bend)
+    scaled, directions = affine(memory, origin, basis.T, slopes), product(memory, basis.T, axes)
+    chosen = _choose_rules(memory, curvature, scaled, bend, directions, rule)
+    standard, mass = _grid(memory, chosen, rule)
+    points = affine(memory, mode, basis, standard)
+    eta = affine(memory, own.predictor[: len(own.rows)], slopes.T, points)
+    second = _weigh(memory, own, points, eta, mass)
+    log_integral = _normalise(mass, volume)
+    effects = affine(memory, mean, axes.T, points)
+    normal = _left_out(memory, root, axes, directions, chosen)
+    return Nodes(log_integral, mass, effects, normal, eta, second)
+
+
+@helper
+def _find_mode(memory: Ints, own: OwnRows, slopes: Floats) -> tuple[Floats, Floats, Floats, float]:
     """Return the mode, a root of the inverse curvature, each row's curvature, and det(root)."""
-    n_rows, rank = slopes.shape
+    rank, along_rows = len(slopes), packed(slopes)
     mode, step, gradient = zeros(memory, (rank,)), empty(memory, (rank,)), empty(memory, (rank,))
-    curvature, basis, bend = (
-        empty(memory, (rank, rank)),
-        empty(memory, (rank, rank)),
-        empty(memory, (n_rows,)),
-    )
-    volume = 1.0
+    curvature, basis = empty(memory, (rank, rank)), empty(memory, (rank, rank))
+    work, volume = empty(memory, (3, slopes.shape[1])), 1.0
     for _ in range(500):
+        _derivatives(own, slopes, mode, work)
         for i in range(rank):
-            gradient[i], step[i] = -mode[i], 0.0
+            gradient[i], step[i] = dot(work[0], slopes[i]) - mode[i], 0.0
             for j in range(i + 1):
-                curvature[i, j] = 1.0 if i == j else 0.0
-        for k in range(n_rows):
-            row, eta = own[k], centre[k]
-            for j in range(rank):
-                eta += slopes[k, j] * mode[j]
-            _, first, second = cumulant(rows.family[row], eta)
-            bend[k] = 0.0 if rows.family[row] == LOGISTIC_WEIGHT else rows.weight[row] * second
-            if row < rows.n_seen:
-                for i in range(rank):
-                    gradient[i] += (rows.response[row] - rows.weight[row] * first) * slopes[k, i]
-                    for j in range(i + 1):
-                        curvature[i, j] += max(bend[k], 0.0) * slopes[k, i] * slopes[k, j]
+                curvature[i, j] = weighted_dot(work[1], slopes[i], slopes[j]) + (i == j)
         volume = inverse_root(curvature, basis)
         decrement = 0.0
         for j in range(rank):
@@ -119,52 +131,73 @@ def _find_mode(
             decrement += along * along
             for i in range(j + 1):
                 step[i] += basis[i, j] * along
-        largest = 0.0
-        for k in range(n_rows):
-            change = 0.0
+        changes = repeated(0.0)
+        for v in range(along_rows.shape[1]):
+            change = repeated(0.0)
             for j in range(rank):
-                change += slopes[k, j] * step[j]
-            if own[k] < rows.n_seen:
-                largest = max(largest, abs(change))
+                change += along_rows[j, v] * step[j]
+            changes = max(changes, abs(change * packed(own.seen)[v]))
         # This damping converges for any family whose third derivative is bounded by its second.
-        length = math.log1p(largest) / largest if largest > 1 else 1.0
+        most = largest(changes)
+        length = math.log1p(most) / most if most > 1 else 1.0
         for j in range(rank):
             mode[j] += length * step[j]
         if not decrement > 2e-3:
             break
-    return mode, basis, bend, volume
+    return mode, basis, work[2], volume
 
 
 @helper
-def _orient(
-    memory: Floats, axes: Floats, basis: Floats, slopes: Floats, bend: Floats, rule: Rule
-) -> Ints:
-    """Turn ``basis`` to the principal directions of the rows' curvature; pick a rule for each."""
-    n_rows, rank = slopes.shape
-    scaled, curvature = product(memory, slopes, basis), zeros(memory, (rank, rank))
-    for k in range(n_rows):
-        bend[k], square = abs(bend[k]), 0.0
+def _derivatives(own: OwnRows, slopes: Floats, point: Floats, out: Floats) -> None:
+    """Write the seen rows' slopes and curvatures in ``η`` at a point, and every row's curvature."""
+    target = packed(out)
+    for v in range(target.shape[1]):
+        eta, first, second = packed(own.predictor)[v], repeated(0.0), repeated(0.0)
+        for j in range(len(point)):
+            eta += packed(slopes)[j, v] * point[j]
+        for family in range(LOGISTIC_WEIGHT):
+            if own.families >> family & 1:
+                (_, slope, bend), these = cumulant(family, eta), packed(own.family)[v] == family
+                first, second = where(these, slope, first), where(these, bend, second)
+        weight, seen = packed(own.weight)[v], packed(own.seen)[v]
+        target[0, v] = where(seen, packed(own.response)[v] - weight * first, 0.0)
+        target[1, v] = where(seen, max(weight * second, 0.0), 0.0)
+        target[2, v] = abs(weight * second)
+
+
+@helper
+def _orient(memory: Ints, basis: Floats, scaled: Floats, bend: Floats) -> Floats:
+    """Turn ``basis`` to the principal directions of the rows' curvature, and return that."""
+    rank, bends = len(scaled), packed(bend)
+    for v in range(len(bends)):
+        square = repeated(0.0)
         for i in range(rank):
-            square += scaled[k, i] ** 2
-        if square > 6:  # so steep a row can be negligible at the mode and a cliff close to it
-            nearby = bend[k] * exp(3.5 * (math.sqrt(square) - 2.45))
-            bend[k] = max(bend[k], min(nearby, 0.3 / square))
-        for i in range(rank):
-            for j in range(rank):
-                curvature[i, j] += bend[k] * scaled[k, i] * scaled[k, j]
+            square += packed(scaled)[i, v] * packed(scaled)[i, v]
+        if largest(square) > 6:  # so steep a row can be negligible at the mode and a cliff near it
+            nearby = min(bends[v] * exp(3.5 * (math.sqrt(square) - 2.45)), 0.3 / square)
+            bends[v] = where(square > 6, max(bends[v], nearby), bends[v])
+    curvature = empty(memory, (rank, rank))
+    for i in range(rank):
+        for j in range(i + 1):
+            curvature[i, j] = curvature[j, i] = weighted_dot(bend, scaled[i], scaled[j])
     diagonalise(curvature, basis)
-    scaled, chosen = product(memory, slopes, basis), np.empty(rank, np.int64)
+    return curvature
+
+
+@helper
+def _choose_rules(
+    memory: Ints, curvature: Floats, scaled: Floats, bend: Floats, directions: Floats, rule: Rule
+) -> Ints:
+    """Pick a rule for each direction, along which the rows have the ``scaled`` slopes."""
+    rank, chosen = len(scaled), indices(memory, len(scaled))
     for j in range(rank):
-        fourth = 0.0
-        for k in range(n_rows):
-            fourth += bend[k] * scaled[k, j] ** 4
-        variance = 0.0
-        for a in range(len(axes)):
-            along = 0.0
-            for i in range(rank):
-                along += axes[a, i] * basis[i, j]
-            variance += along * along
-        chosen[j] = choose_rule(rule.errors, curvature[j, j], fourth, variance)
+        fourth, variance = repeated(0.0), 0.0
+        for v in range(len(packed(bend))):
+            square = packed(scaled)[j, v] * packed(scaled)[j, v]
+            fourth += packed(bend)[v] * square * square
+        for a in range(directions.shape[1]):
+            variance += directions[j, a] ** 2
+        chosen[j] = choose_rule(rule.errors, curvature[j, j], total(fourth), variance)
     while True:  # too large a grid loses its flattest directions, and then some of its nodes
         size, finest, flattest = 1.0, 0, -1
         for j in range(rank):
@@ -181,76 +214,66 @@ def _orient(
 
 
 @helper
-def _grid(
-    memory: Floats, chosen: Ints, rule: Rule, mode: Floats, basis: Floats
-) -> tuple[Floats, Floats]:
-    """Return the tensor grid around the mode, and log(weight × standard normal density)."""
+def _grid(memory: Ints, chosen: Ints, rule: Rule) -> tuple[Floats, Floats]:
+    """Return the tensor grid of some rules, and its log weights."""
     size = 1
-    for j in range(len(mode)):
+    for j in range(len(chosen)):
         size *= rule.offsets[chosen[j] + 1] - rule.offsets[chosen[j]]
-    points, log_mass = empty(memory, (len(mode), size)), zeros(memory, (size,))
-    for i in range(len(mode)):
-        points[i, 0] = mode[i]
-    done = 1
-    for j in range(len(mode)):
-        start = rule.offsets[chosen[j]]
-        count = rule.offsets[chosen[j] + 1] - start
-        for m in range(count - 1, -1, -1):
-            for n in range(done):
-                log_mass[m * done + n] = log_mass[n] + rule.log_weights[start + m]
-                for i in range(len(mode)):
-                    points[i, m * done + n] = points[i, n] + basis[i, j] * rule.nodes[start + m]
-        done *= count
-    for i in range(len(mode)):
+    table, repeats = zeros(memory, (len(chosen) + 1, padded(size))), 1
+    for j in range(len(chosen)):
+        start, stop = rule.offsets[chosen[j]], rule.offsets[chosen[j] + 1]
+        node, left = start, repeats
         for n in range(size):
-            log_mass[n] -= 0.5 * points[i, n] ** 2
-    return points, log_mass
+            table[0, n] += rule.log_weights[node]
+            table[1 + j, n], left = rule.nodes[node], left - 1
+            if not left:
+                node, left = node + 1 if node + 1 < stop else start, repeats
+        repeats *= stop - start
+    for n in range(size, table.shape[1]):
+        table[0, n] = -np.inf
+    return table[1:], table[0]
 
 
 @helper
-def _weigh(memory: Floats, rows: Rows, own: Ints, eta: Floats, log_mass: Floats) -> Floats:
-    """Add the rows' log densities to ``log_mass``; turn ``eta`` into ``w A'``; return ``w A''``."""
+def _weigh(memory: Ints, own: OwnRows, points: Floats, eta: Floats, mass: Floats) -> Floats:
+    """Add all log densities to ``mass``; turn ``eta`` into ``w A'``; return ``w A''``."""
     second = empty(memory, eta.shape)
-    flat_eta, flat_second = eta.ravel(), second.ravel()
-    for n in range(len(flat_eta)):  # one long loop vectorises best
-        flat_second[n] = exp(flat_eta[n])
-    for k in range(len(own)):
-        family, response, weight = rows.family[own[k]], rows.response[own[k]], rows.weight[own[k]]
-        seen = 1.0 if own[k] < rows.n_seen else 0.0
-        if family == EXPONENTIAL:
-            for n in range(len(log_mass)):
-                rate = weight * second[k, n]
-                log_mass[n] += response * eta[k, n] - seen * rate
-                eta[k, n] = second[k, n] = rate
-        else:
-            for n in range(len(log_mass)):
-                log_mass[n] += response * eta[k, n]
-            if family == LOGISTIC:  # a loop of its own, so that it vectorises
-                for n in range(len(log_mass)):
-                    value, slope, bend = logistic(eta[k, n])
-                    log_mass[n] -= seen * weight * value
-                    eta[k, n], second[k, n] = weight * slope, weight * bend
-                continue
-            for n in range(len(log_mass)):
-                value, slope, bend = cumulant(family, eta[k, n])
-                log_mass[n] -= seen * weight * value
-                eta[k, n], second[k, n] = weight * slope, weight * bend
+    log_mass, firsts, seconds = packed(mass), packed(eta), packed(second)
+    for j in range(len(points)):
+        for v in range(len(log_mass)):
+            log_mass[v] -= 0.5 * packed(points)[j, v] * packed(points)[j, v]
+    for k in range(len(eta)):
+        family, response, weight = int(own.family[k]), own.response[k], own.weight[k]
+        for v in range(len(log_mass)):
+            value, slope, bend = cumulant(family, firsts[k, v])
+            log_mass[v] += response * firsts[k, v] - own.seen[k] * weight * value
+            firsts[k, v], seconds[k, v] = weight * slope, weight * bend
     return second
 
 
 @helper
-def _left_out(memory: Floats, root: Floats, axes: Floats, basis: Floats, chosen: Ints) -> Floats:
+def _normalise(mass: Floats, volume: float) -> float:
+    """Turn log masses into probabilities, and return the log of their sum times ``volume``."""
+    masses, peaks, sums = packed(mass), repeated(-np.inf), repeated(0.0)
+    for v in range(len(masses)):
+        peaks = max(peaks, masses[v])
+    peak = largest(peaks)
+    for v in range(len(masses)):
+        masses[v] = exp(masses[v] - peak)
+        sums += masses[v]
+    whole = total(sums)
+    for v in range(len(masses)):
+        masses[v] *= 1 / whole
+    return float(peak + math.log(whole * volume))
+
+
+@helper
+def _left_out(memory: Ints, root: Floats, axes: Floats, directions: Floats, chosen: Ints) -> Floats:
     """Return the covariance of ``u`` outside the span and along one-node directions."""
-    q, directions = len(root), product(memory, axes, basis)
-    normal = empty(memory, (q, q))
-    for a in range(q):
-        for b in range(q):
-            total = 0.0
-            for c in range(q):
-                total += root[a, c] * root[b, c]
-            for j in range(len(chosen)):
-                total -= axes[a, j] * axes[b, j]
-                if chosen[j] == 0:
-                    total += directions[a, j] * directions[b, j]
-            normal[a, b] = total
+    normal = product(memory, root, root.T)
+    for j in range(len(chosen)):
+        for a in range(len(root)):
+            for b in range(len(root)):
+                kept = directions[j, a] * directions[j, b] if chosen[j] == 0 else 0.0
+                normal[a, b] += kept - axes[j, a] * axes[j, b]
     return normal

@@ -1,7 +1,8 @@
 """Work arrays for one subject, without allocation or reference counting.
 
 Those two are over a third of the work on a subject. A kernel instead borrows its arguments, and
-carves its work arrays out of one buffer that it reuses for each subject.
+carves its work arrays out of one buffer that it reuses for each subject. What does not fit comes
+from the heap, in blocks that each point to the one before.
 """
 
 from typing import Any
@@ -11,12 +12,21 @@ from numba import carray, types
 from numba.extending import intrinsic
 
 from skjm._kernels.jit import helper
-from skjm._typing import Floats
+from skjm._kernels.lanes import WIDTH
+from skjm._typing import Floats, Ints
+
+_NEXT, _LAST_BLOCK = 0, 1  # the buffer's first entries, both addresses
+_LINE = 64  # bytes in a cache line, which lanes should not straddle
+
+_allocate = types.ExternalFunction("NRT_Allocate", types.intp(types.intp))
+_free = types.ExternalFunction("NRT_Free", types.void(types.intp))
 
 
-def buffer() -> Floats:
-    """Return memory for one call of a kernel. Its first entry counts the entries in use."""
-    return np.empty(1 << 16)
+def buffer() -> Ints:
+    """Return memory for one call of a kernel, which must `release` it before its first use."""
+    memory = np.empty(1 << 16, np.int64)
+    memory[_LAST_BLOCK] = 0
+    return memory
 
 
 @intrinsic
@@ -37,33 +47,61 @@ def borrow(_: Any, arrays: Any) -> Any:
 
 
 @intrinsic
-def _address(_: Any, memory: Any, start: Any) -> Any:
-    def point(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.gep(context.make_array(memory)(context, builder, args[0]).data, [args[1]])
+def _pointer(_: Any, address: Any, element: Any) -> Any:
+    kind = types.CPointer(element.instance_type)
 
-    return types.CPointer(memory.dtype)(memory, start), point
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(kind))
 
-
-@helper
-def release(memory: Floats) -> None:
-    """Make the whole buffer available again."""
-    memory[0] = 8
+    return kind(types.intp, element), emit
 
 
 @helper
-def empty(memory: Floats, shape: tuple[int, ...]) -> Floats:
-    """Return an array that lasts until the next `release`; from the heap if the buffer is full."""
-    start, size = int(memory[0]), 1
+def release(memory: Ints) -> None:
+    """End all work arrays, and make the whole buffer available again."""
+    while memory[_LAST_BLOCK]:
+        block = memory[_LAST_BLOCK]
+        memory[_LAST_BLOCK] = _pointer(block, np.int64)[0]
+        _free(block)
+    memory[_NEXT] = (np.int64(memory.ctypes.data) + 2 * _LINE) & -_LINE
+
+
+@helper
+def _reserve(memory: Ints, count: int) -> int:
+    """Return the address of room for some 8-byte numbers."""
+    start, size = memory[_NEXT], (8 * count + _LINE - 1) & -_LINE
+    if start + size <= np.int64(memory.ctypes.data) + 8 * len(memory):
+        memory[_NEXT] = start + size
+        return int(start)
+    block = _allocate(size + 2 * _LINE)
+    if not block:
+        raise MemoryError
+    _pointer(block, np.int64)[0], memory[_LAST_BLOCK] = memory[_LAST_BLOCK], block
+    return int((block + 2 * _LINE) & -_LINE)
+
+
+@helper
+def empty(memory: Ints, shape: tuple[int, ...]) -> Floats:
+    """Return an array that lasts until the next `release`."""
+    count = 1
     for length in shape:
-        size *= length
-    if start + size > len(memory):
-        return np.empty(shape)
-    memory[0] = start + size
-    return carray(_address(memory, start), shape)
+        count *= length
+    return carray(_pointer(_reserve(memory, count), np.float64), shape)
 
 
 @helper
-def zeros(memory: Floats, shape: tuple[int, ...]) -> Floats:
+def zeros(memory: Ints, shape: tuple[int, ...]) -> Floats:
     out = empty(memory, shape)
     out.fill(0.0)
     return out
+
+
+@helper
+def indices(memory: Ints, count: int) -> Ints:
+    return carray(_pointer(_reserve(memory, count), np.int64), count)
+
+
+@helper
+def padded(length: int) -> int:
+    """Round the length of an axis up to whole lanes."""
+    return (length + WIDTH - 1) & -WIDTH

@@ -9,12 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
-import numpy as np
 import pandas as pd
 import pytest
 
 import skjm
-from skjm._kernels import families, jit
+from skjm._kernels import jit, scratch
 from tests.studies import study
 
 ROOT = Path(__file__).parents[2]
@@ -62,7 +61,7 @@ def test_compiling_is_announced_once(caplog):
     jit._announce.cache_clear()
     with caplog.at_level(logging.WARNING, "skjm"):
         for _ in range(2):
-            numba.njit(families.exp.py_func)(0.0)
+            numba.njit(scratch.padded.py_func)(3)
     assert [record.message[:17] for record in caplog.records] == ["skjm is compiling"]
 
 
@@ -90,11 +89,3 @@ while True:
             assert b"KeyboardInterrupt" in child.communicate(timeout=60)[1]
         finally:
             child.kill()
-
-
-def test_the_fast_exponential_is_numpys():
-    x = np.append(np.linspace(-299, 299, 10_001), [-1e9, 0])
-    ours = numba.njit(lambda x: np.array([families.exp(each) for each in x]))(x)
-    np.testing.assert_allclose(ours, np.exp(x), rtol=1e-13)
-    softplus = numba.njit(lambda x: np.array([families.logistic(each)[0] for each in x]))(x)
-    np.testing.assert_allclose(softplus, np.logaddexp(0, x), rtol=1e-12)
