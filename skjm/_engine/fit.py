@@ -72,6 +72,11 @@ def refine(likelihood: Likelihood, optimum: Optimum, progress: Progress = quiet)
         if model.extreme_links(theta):
             break
         optimum = climb(likelihood, theta, level, 2e-3, progress, fallback=coarse)
+        if optimum.is_maximum and coarse.point.is_running_away:
+            # On so slight a slope, Cox jumps that are not yet settled can feign a maximum.
+            optimum = climb(
+                likelihood, optimum.point.summit, level, 2e-3, progress, fallback=coarse
+            )
         optimum = optimum._replace(error=_difference(coarse.point, optimum.point, model.n_flat))
         if optimum.is_maximum and optimum.error.is_small(len(likelihood.cohort)):
             break
