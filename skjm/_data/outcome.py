@@ -21,6 +21,10 @@ class Outcome:
     time: Floats  # (subjects, events)
     entry: Floats | None = None
 
+    def __post_init__(self) -> None:
+        for name in ("occurred", "time"):  # NumPy reduces over a short axis slowly if it is inmost
+            object.__setattr__(self, name, np.asfortranarray(getattr(self, name)))
+
     @property
     def end(self) -> Floats:
         """When all follow-up of each subject ended."""

@@ -115,8 +115,14 @@ class Design:
         ]
         self.spec = SimpleFormula(terms)
         self.terms = list(self.spec)
-        self.names: list[str] = []
+        # The columns of a plain design, and their names. `learn` replaces those of any other.
+        self._products = [[f.expr for f in t.factors] * (t != INTERCEPT) for t in self.terms]
+        self.names = [":".join(product) or "Intercept" for product in self._products]
         self.levels: dict[str, list[Any]] = {}
+        python = {
+            f.expr for t in terms for f in t.factors if f.eval_method is Factor.EvalMethod.PYTHON
+        }
+        self._logs = {f"log({name})": name for name in self.variables if f"log({name})" in python}
 
     @classmethod
     def learn(cls, terms: Sequence[Term], places: Places) -> tuple[Design, Floats]:
@@ -143,12 +149,11 @@ class Design:
                     f"Column {name!r} has the levels {list(spellings.index[twice])}, which differ "
                     "only in case. Spell them alike or, if they do differ, make it categorical."
                 )
-        sample = places.take([0]) if self.is_plain else places
-        learned = self._materialise(sample, na_action="ignore", output="numpy")
-        self.spec = learned.model_spec
-        self.names = list(self.spec.column_names)
         if self.is_plain:
             return self, self(places)
+        learned = self._materialise(places, na_action="ignore", output="numpy")
+        self.spec = learned.model_spec
+        self.names = list(self.spec.column_names)
         matrix = self._finite(learned.__wrapped__, places)
         if any(f.eval_method is Factor.EvalMethod.PYTHON for t in terms for f in t.factors):
             self._require_row_wise(matrix, places)
@@ -156,15 +161,23 @@ class Design:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether every column is a product of numeric columns, as most are."""
+        """Whether every column is a product of numeric columns and their logs, as most are."""
         factors = [factor for term in self.terms if term != INTERCEPT for factor in term.factors]
-        lookups = all(factor.eval_method is Factor.EvalMethod.LOOKUP for factor in factors)
-        return lookups and self.levels.keys().isdisjoint(self.variables)
+        known = all(
+            factor.eval_method is Factor.EvalMethod.LOOKUP or factor.expr in self._logs
+            for factor in factors
+        )
+        return known and self.levels.keys().isdisjoint(self.variables)
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether every column is known to be linear in time."""
+        return self.is_plain and not self._logs
 
     @property
     def stateless(self) -> bool:
         """Whether the columns' names alone determine their values."""
-        return not self.spec.transform_state
+        return self.is_plain or not self.spec.transform_state
 
     def __call__(self, places: Places) -> Floats:
         """Return the design matrix at some places."""
@@ -172,9 +185,10 @@ class Design:
             return np.empty((0, len(self.names)))
         if self.is_plain:  # formulaic would take longer than the rest of a prediction
             columns = {name: self._read(name, places) for name in self.variables}
+            with np.errstate(all="ignore"):
+                columns |= {log: np.log(columns[name]) for log, name in self._logs.items()}
             matrix = np.empty((len(places), len(self.names)))
-            for j, term in enumerate(self.terms):
-                names = [f.expr for f in term.factors if f.eval_method is Factor.EvalMethod.LOOKUP]
+            for j, names in enumerate(self._products):
                 matrix[:, j] = reduce(np.multiply, [columns[name] for name in names] or [1.0])
             return self._finite(matrix, places)
         if not (self.uses_time or self.visit_level) and len(places) > 2 * len(places.cohort):
@@ -185,8 +199,9 @@ class Design:
     def subset(self, terms: Sequence[Term], cohort: Cohort) -> Design:
         """Return the design of some of the terms, coded as they are here."""
         part = Design(terms, cohort)
-        part.spec, part.levels = self.spec.subset(part.spec), self.levels
-        part.names = list(part.spec.column_names)
+        if not self.is_plain:
+            part.spec, part.levels = self.spec.subset(part.spec), self.levels
+            part.names = list(part.spec.column_names)
         return part
 
     def _materialise(self, places: Places, **options: Any) -> Any:

@@ -63,6 +63,7 @@ def group_reach(matrix: Floats) -> Floats:
     A small group without events sends its coefficient to infinity in steps that are small on
     average, but large for the group.
     """
+    matrix = np.asfortranarray(matrix)  # so that NumPy reduces its columns quickly
     size, absent = np.abs(matrix).max(axis=0), matrix == 0
     return size * ((absent.mean(axis=0) > 0.9) | (absent | (matrix == size)).all(axis=0))
 

@@ -186,7 +186,7 @@ class Link:
         if self.span:
             start = np.maximum(start, places.time - self.span)
         pieces = split(places.subject, start, places.time, merge(self.marker.breaks(cohort)))
-        straight = self.marker.personal.is_plain and self.marker.random.is_plain
+        straight = self.marker.personal.is_straight and self.marker.random.is_straight
         nodes = midpoints(pieces) if straight else place(pieces, np.zeros(len(places)), 1, level)
         row = pieces.interval[nodes.piece]
         design = self.marker.trajectory(cohort.at_times(places.subject[row], nodes.clock))

@@ -151,14 +151,14 @@ def spells(transition: Transition, outcome: Outcome, origin: Floats) -> Spells:
     """Return the time at risk of a transition. Events at one time happen in their order in y."""
     enders = np.sort([outcome.index(name) for name in transition.enders])
     onset = outcome.onset[:, enders]
-    first, stop = enders[onset.argmin(axis=1)], outcome.time[:, enders].min(axis=1)
-    ended = onset.min(axis=1) == stop
-    event = ended & np.isin(first, [outcome.index(name) for name in transition.events])
+    stop = outcome.time[:, enders].min(axis=1)
+    first = np.where(onset == stop[:, None], enders, len(outcome.names)).min(axis=1)  # or none
+    event = np.array([*(name in transition.events for name in outcome.names), False])[first]
     start, at_risk = origin, np.ones(len(stop), bool)
     if transition.after is not None:
         after = outcome.index(transition.after)
         start = outcome.onset[:, after]
-        at_risk = (start < stop) | ((start == stop) & (~ended | (after < first)))
+        at_risk = (start < stop) | ((start == stop) & (after < first))
     zero = start if transition.clock == "reset" else np.zeros(len(stop))
     return Spells(np.arange(len(stop)), start, stop, event, zero).take(at_risk)
 
