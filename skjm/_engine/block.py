@@ -15,7 +15,7 @@ import numpy as np
 from skjm._engine.measurements import Conditioned, Measurements, mirrored
 from skjm._kernels.gaussian import add_normal_part
 from skjm._kernels.hermite import Rule
-from skjm._kernels.lanes import padded_zeros
+from skjm._kernels.lanes import WIDTH, padded_zeros
 from skjm._kernels.moments import Moments, Score, integrate
 from skjm._kernels.scratch import buffer
 from skjm._model.model import Model
@@ -37,17 +37,6 @@ class Evaluation(NamedTuple):
         return bool(
             np.isfinite(self.value + self.gradient.sum()) and (np.abs(self.hessian) < 1e100).all()
         )
-
-
-class WeightTerms(NamedTuple):
-    """How the likelihood depends on the weights of the rows that read a Cox baseline's table."""
-
-    stack: RowStack
-    first_subject: int
-    inverse: Floats  # of each row's weight
-    weight: Floats  # of each row's subject; negative in the probability of entering
-    slopes: Floats  # E[r], then its gradient
-    cov: Floats  # each subject's Cov(r, r)
 
 
 class Block:
@@ -79,7 +68,7 @@ class Block:
             given.cov if stack is None else np.empty((n, q, q)),
             np.empty(n_rows),
             padded_zeros(n_local, n_local),
-            np.empty((n_rows * model.has_jumps, n_local)),
+            padded_zeros(n_local // WIDTH + 1, n_rows * model.has_jumps, WIDTH),
             np.empty((np.diff(stack.offsets) ** 2).sum() if stack and model.has_jumps else 0),
         )
         self.by_subject, memory = given.log_likelihood, buffer()
@@ -134,14 +123,6 @@ class Block:
         hessian[effects.columns, model.link_columns] += mixed.T
         own = second * (by_factor * self.given.factor).sum(axis=(1, 2))
         hessian[model.link_columns, model.link_columns] += own
-
-    def weight_terms(self, first_subject: int, sign: int) -> WeightTerms:
-        """Return the derivatives in the weights of the rows that read a table."""
-        assert self.stack is not None
-        moments, weight = self.moments, sign * self.weights[self.stack.subject]
-        slopes = np.column_stack([moments.row_mean, moments.row_slope @ self.chain])
-        inverse = 1 / np.where(self.row_weight == 0, np.inf, self.row_weight)
-        return WeightTerms(self.stack, first_subject, inverse, weight, slopes, moments.row_cov)
 
     def _scores(self) -> Floats:
         q, n_flat = len(self.model.effects), self.model.n_flat

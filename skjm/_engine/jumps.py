@@ -11,17 +11,19 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from skjm._data.cohort import Cohort
-from skjm._engine.block import Evaluation, WeightTerms
-from skjm._kernels.tables import add_bend, add_slopes
+from skjm._engine.block import Block, Evaluation
+from skjm._engine.threads import Threads
+from skjm._kernels.lanes import WIDTH, in_groups, padded_zeros
+from skjm._kernels.scratch import buffer
+from skjm._kernels.tables import Reads, add_transposed, multiply_by_subject, read, read_columns
 from skjm._model.cox import CoxBaseline
 from skjm._model.model import Model
 from skjm._model.transitions import spells
-from skjm._typing import Floats
+from skjm._typing import Floats, Ints
 
-Pass = Callable[[Floats], tuple[Evaluation, list[WeightTerms]]]
+Collector = Callable[[int, list[Block]], None]  # takes a chunk's first subject and its blocks
 
 
 class Jumps(NamedTuple):
@@ -60,8 +62,8 @@ def with_jumps(model: Model, theta: Floats, sizes: Floats) -> Floats:
 class Profile:
     """A cohort's events by jump, and the best jumps found so far."""
 
-    def __init__(self, model: Model, cohort: Cohort) -> None:
-        self.model, self.n_subjects = model, len(cohort)
+    def __init__(self, model: Model, cohort: Cohort, threads: Threads) -> None:
+        self.model, self.n_subjects, self._threads = model, len(cohort), threads
         subjects, jumps, places, risk = [], [], [], []
         first = 0
         entry = model.start_of_risk(cohort) if cohort.events.entry is None else cohort.events.entry
@@ -81,7 +83,9 @@ class Profile:
             )
             subjects.append(own.subject[own.event])
             jumps.append(np.where(known, first + last, -1))
-            places.append(hazard.baseline_columns.start + last)
+            places.append(
+                hazard.baseline_columns.start + baseline.n_nodes * np.add.outer(last, [0, 1])
+            )
             first += size
         self.subject, self.jump, self.place = map(np.concatenate, (subjects, jumps, places))
         self.counts = np.bincount(self.jump + 1, cohort.weights[self.subject], first + 1)[1:]
@@ -89,22 +93,23 @@ class Profile:
         flat = np.zeros((first, len(model.start)))
         self.best = Jumps(model.start, sizes, self.counts, flat, -np.inf)
         # Work space, kept because a large one is slow to get from the system.
-        self._tables = np.zeros((2, model.n_entries, len(model.start) + 1))
+        n_local = len(model.start) + model.n_coordinates * len(model.effects)
+        self._tables = padded_zeros(n_local // WIDTH + 1, 2, model.n_entries, WIDTH)
 
     def log_jumps(self, theta: Floats) -> Floats:
         """Return each subject's sum of log jumps at its events, from the tables in ``theta``."""
         with np.errstate(divide="ignore"):
-            logs = np.log((theta[self.place + 1] - theta[self.place]) * (self.jump >= 0))
+            logs = np.log(np.diff(theta[self.place])[:, 0] * (self.jump >= 0))
         return np.bincount(self.subject, logs, self.n_subjects)
 
-    def __call__(self, theta: Floats, evaluate: Pass) -> Evaluation:
+    def __call__(self, theta: Floats, evaluate: Callable[..., Evaluation]) -> Evaluation:
         """Return the likelihood and its derivatives, maximised over the jumps."""
         sizes, sensitivity = self.best.at(theta), self.best.sensitivity
         for _ in range(30):
-            plain, terms = evaluate(with_jumps(self.model, theta, sizes))
+            system = _System(self.model, sizes, self.counts, self._tables, self._threads)
+            plain = evaluate(with_jumps(self.model, theta, sizes), collect=system.collect)
             if not plain.is_finite:
                 return plain
-            system = _System(self.model, terms, sizes, self.counts, self._tables)
             step, sensitivity, schur = system.solve(sensitivity)
             gain, logs = system.gradient @ step / 2, np.log(sizes + (sizes == 0))
             sizes = sizes * np.clip(1 + step, 0.1, 1e6)
@@ -129,78 +134,114 @@ class Profile:
         return float(np.max((gradient @ scale) ** 2 / (curvature + 1)))
 
 
+class _Weights(NamedTuple):
+    """How one block's likelihood depends on the weights of the rows that read a table."""
+
+    reads: list[tuple[Reads, slice]]
+    subject: Ints  # in the whole cohort
+    offsets: Ints
+    order: Ints
+    inverse: Floats  # of each row's weight
+    scale: Floats  # that, times the subject's weight; negative in the probability of entering
+    slope: Floats  # of the subject's own log-likelihood
+    cov: Floats  # each subject's Cov(r, r)
+
+
 class _System:
-    """The derivatives of the likelihood in the log jumps."""
+    """The derivatives of the likelihood in the log jumps, a group of columns to each thread."""
 
     def __init__(
-        self, model: Model, terms: list[WeightTerms], sizes: Floats, counts: Floats, tables: Floats
+        self, model: Model, sizes: Floats, counts: Floats, tables: Floats, threads: Threads
     ) -> None:
-        self.model, self.terms, self.sizes = model, terms, sizes[:, None]
-        self.table, self.sums = tables
+        self.model, self.sizes, self.counts, self.threads = model, sizes, counts, threads
+        self.tables, self.sums = tables[:, 0], tables[:, 1]
         self.sums.fill(0)
-        for each in terms:
-            add_slopes(each.stack.reads, each.weight * each.inverse, each.slopes, self.sums)
-        summed = self._gather()
-        self.expected, self.mixed = np.where(counts > 0, -summed[:, 0], 1)[:, None], summed[:, 1:]
-        self.gradient = counts + summed[:, 0]
+        self.terms: list[_Weights] = []
 
-    def _spread(self, changes: Floats) -> None:
-        """Set `table` to how the parameter vector changes with some changes of the log jumps."""
-        for baseline, jumps, table in _places(self.model):
-            baseline.tabulate(self.sizes[jumps] * changes[jumps], self.table[table])
+    def collect(self, first: int, blocks: list[Block]) -> None:
+        """Add a chunk's ``E[r]`` and its local gradient to the tables, and keep what bends them."""
+        self.chain = blocks[0].chain
+        for block, sign in zip(blocks, (1, -1), strict=False):
+            stack, moments, last = block.stack, block.moments, len(self.chain)
+            assert stack is not None
+            inverse = 1 / np.where(block.row_weight == 0, np.inf, block.row_weight)
+            scale, slope = (
+                sign * block.weights[stack.subject] * inverse,
+                sign * moments.row_mean * inverse,
+            )
+            rows = stack.reads, first + stack.subject, stack.offsets, stack.order
+            self.terms.append(_Weights(*rows, inverse, scale, slope, moments.row_cov))
+            moments.row_slope[-1, :, last % WIDTH] = moments.row_mean
+            for slopes, sums in zip(moments.row_slope, self.sums, strict=True):
+                for reads, own in stack.reads:
+                    add_transposed(reads, scale[own], slopes[own], sums)
 
-    def _gather(self) -> Floats:
-        """Apply the transpose of `_spread` to `sums`."""
-        parts = [
-            baseline.untabulate(self.sums[table]) for baseline, _, table in _places(self.model)
-        ]
-        return self.sizes * np.vstack(parts)
+    @np.errstate(all="ignore")
+    def _gather(self, sums: Floats) -> Floats:
+        """Take derivatives in the tables to the log jumps, and leave ``sums`` zero."""
+        parts = [baseline.untabulate(sums[table]) for baseline, _, table in _places(self.model)]
+        return self.sizes[:, None] * np.vstack(parts)
 
-    def _bend(self, changes: Floats) -> Floats:
+    def _bend(self, group: int, changes: Floats) -> Floats:
         """Multiply by minus the Hessian."""
-        self._spread(changes)
-        self.sums.fill(0)
-        for stack, _, inverse, weight, _, cov in self.terms:
-            rows = stack.reads, stack.offsets, stack.order
-            add_bend(*rows, inverse, weight * inverse, cov, self.table, self.sums)
-        return self.expected * changes - self._gather()
+        table, sums, memory = self.tables[group], self.sums[group], buffer()
+        for baseline, jumps, entries in _places(self.model):
+            baseline.tabulate(self.sizes[jumps, None] * changes[jumps], table[entries])
+        for each in self.terms:
+            values = padded_zeros(len(each.order), WIDTH)
+            for reads, own in each.reads:
+                read_columns(reads, table, values[own])
+            multiply_by_subject(each.offsets, each.order, each.cov, each.inverse, values, memory)
+            for reads, own in each.reads:
+                add_transposed(reads, each.scale[own], values[own], sums)
+        return self.expected * changes - self._gather(sums)
 
     def solve(self, guess: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the Newton step, the sensitivity, and what profiling adds to the Hessian.
+        """Return the Newton step, the sensitivity, and what profiling adds to the Hessian."""
+        local, last = np.hstack(self.threads.map(self._gather, list(self.sums))), len(self.chain)
+        self.expected = np.where(self.counts > 0, -local[:, last], 1)[:, None]
+        self.gradient, self.mixed = self.counts + local[:, last], local[:, :last] @ self.chain
+        targets = in_groups(np.column_stack([self.gradient, self.mixed]))
+        guesses = in_groups(np.pad(guess, ((0, 0), (1, 0))))
+        solved = self.threads.map(
+            lambda g: self._solve(g, targets[g], guesses[g]), range(len(targets))
+        )
+        solution, residual = (np.hstack(parts) for parts in zip(*solved, strict=True))
+        columns = slice(1, 1 + guess.shape[1])
+        step, sensitivity = solution[:, 0], solution[:, columns]
+        # With the residual added, the last is exact to second order.
+        return step, sensitivity, sensitivity.T @ (self.mixed + residual[:, columns])
 
-        Each column takes conjugate-gradient steps of its own, from a ``guess`` of the sensitivity.
-        """
-        targets, inverse = np.column_stack([self.gradient, self.mixed]), 1 / np.abs(self.expected)
-        solution = np.column_stack([np.zeros(len(guess)), guess])
-        residual = targets - self._bend(solution)
+    @np.errstate(all="ignore")
+    def _solve(self, group: int, targets: Floats, solution: Floats) -> tuple[Floats, Floats]:
+        """Improve a guess by conjugate gradients, each column with steps of its own."""
+        inverse = 1 / np.abs(self.expected)
+        residual = targets - self._bend(group, solution) if solution.any() else targets.copy()
         direction = residual * inverse
         size, enough = _dots(residual, direction), 1e-6 * _dots(targets, targets * inverse)
-        enough[0] *= 100
+        enough[0] *= 1 if group else 100  # the Newton step, which the next pass corrects
         for _ in range(200):
             if not (size > enough).any():
                 break
-            image = self._bend(direction)
+            image = self._bend(group, direction)
             length = size / np.maximum(_dots(direction, image), 1e-6 * size + 1e-300)
             solution += length * direction
             residual -= length * image
             scaled = residual * inverse
             size, previous = _dots(residual, scaled), size
             direction = scaled + size / (previous + 1e-300) * direction
-        # With the residual added, the last is exact to second order.
-        step, sensitivity = solution[:, 0], solution[:, 1:]
-        return step, sensitivity, sensitivity.T @ (self.mixed + residual[:, 1:])
+        return solution, residual
 
     def scores(self, sensitivity: Floats, n_subjects: int) -> Floats:
         """Return what each subject's time at risk adds to its score, through the jumps."""
-        self._spread(np.pad(sensitivity, ((0, 0), (1, 0))))
-        scores, table = np.zeros((n_subjects, sensitivity.shape[1])), self.table[:, 1:]
-        for stack, first, inverse, weight, slopes, _ in self.terms:
-            by_row = csr_array(stack.reads[::-1], (len(stack), len(table))) @ table
-            np.add.at(
-                scores,
-                first + stack.subject,
-                by_row * (np.sign(weight) * inverse * slopes[:, 0])[:, None],
-            )
+        scores = np.zeros((n_subjects, sensitivity.shape[1]))
+        for j, changes in enumerate(sensitivity.T):
+            table = with_jumps(self.model, self.model.start, self.sizes * changes)
+            for each in self.terms:
+                by_row = np.zeros(len(each.order))
+                for reads, own in each.reads:
+                    read(reads, table, by_row[own])
+                np.add.at(scores[:, j], each.subject, by_row * each.slope)
         return scores
 
 

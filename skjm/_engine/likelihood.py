@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skjm._data.cohort import Cohort
 from skjm._data.messages import refuse
-from skjm._engine.block import Block, Evaluation, WeightTerms
-from skjm._engine.jumps import Profile, with_jumps
+from skjm._engine.block import Block, Evaluation
+from skjm._engine.jumps import Collector, Profile, with_jumps
 from skjm._engine.measurements import Measurements
-from skjm._engine.threads import Threads, chunks
+from skjm._engine.threads import Threads, chunk_rows
 from skjm._kernels.hermite import MOST_NODES, Rule, hermite_rule
 from skjm._model.model import Model
 from skjm._model.rows import RowStack
@@ -87,17 +87,14 @@ class Chunk:
 
     def evaluate(
         self, theta: Floats, quadrature: Quadrature | None, scores: bool
-    ) -> tuple[Evaluation, list[WeightTerms]]:
+    ) -> tuple[Evaluation, list[Block]]:
         with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
             blocks = self.blocks(theta, quadrature)
             total, *entry = (block.evaluate(scores=scores) for block in blocks)
             for part in entry:
                 pairs: Any = zip(total, part, strict=True)
                 total = Evaluation._make(None if a is None else a - b for a, b in pairs)
-            signed = zip(
-                blocks, (1, -1) if quadrature and self.model.has_jumps else (), strict=False
-            )
-            return total, [block.weight_terms(self.first, sign) for block, sign in signed]
+            return total, blocks if self.model.has_jumps else []
 
 
 class Likelihood:
@@ -108,13 +105,11 @@ class Likelihood:
 
     def __init__(self, model: Model, cohort: Cohort, n_jobs: int | None) -> None:
         self.model, self.cohort, self.n_jobs = model, cohort, n_jobs
-        parts = chunks(cohort)
-        firsts = np.cumsum([0, *map(len, parts)])
         self._threads = Threads(n_jobs)
         self.chunks = self._threads.map(
-            lambda j: Chunk(model, parts[j], firsts[j]), range(len(parts))
+            lambda rows: Chunk(model, cohort.take(rows), rows[0]), chunk_rows(len(cohort))
         )
-        self.profile = Profile(model, cohort) if model.has_jumps else None
+        self.profile = Profile(model, cohort, self._threads) if model.has_jumps else None
         self._quadratures: dict[int, Quadrature] = {}
 
     def quadrature(self, theta: Floats, level: int) -> Quadrature:
@@ -141,24 +136,27 @@ class Likelihood:
     ) -> Evaluation:
         with np.errstate(all="ignore"):
             if self.profile is None or level is None:
-                return self._pass(theta, level, scores)[0]
-            return self.profile(theta, lambda complete: self._pass(complete, level, scores))
+                return self._pass(theta, level, scores)
+            return self.profile(theta, partial(self._pass, level=level, scores=scores))
 
     def _pass(
-        self, theta: Floats, level: int | None, scores: bool
-    ) -> tuple[Evaluation, list[WeightTerms]]:
+        self, theta: Floats, level: int | None, scores: bool, collect: Collector | None = None
+    ) -> Evaluation:
         """Go once over all subjects."""
-        quadrature = None if level is None else self.quadrature(theta, level)
-        parts = self._threads.map(lambda c: c.evaluate(theta, quadrature, scores), self.chunks)
-        value, gradient, hessian, by_subject, each = zip(*(part for part, _ in parts), strict=True)
-        total = Evaluation(
+        quadrature, parts = None if level is None else self.quadrature(theta, level), []
+        results = self._threads.stream(lambda c: c.evaluate(theta, quadrature, scores), self.chunks)
+        for chunk, (part, blocks) in zip(self.chunks, results, strict=True):
+            parts.append(part)
+            if collect is not None:
+                collect(chunk.first, blocks)
+        value, gradient, hessian, by_subject, each = zip(*parts, strict=True)
+        return Evaluation(
             sum(value),
             np.sum(gradient, axis=0),
             np.sum(hessian, axis=0),
             np.concatenate(by_subject),
             np.concatenate(each) if scores else None,
         )
-        return total, [term for _, terms in parts for term in terms]
 
     def complete(self, theta: Floats) -> Floats:
         """Return fitted parameters followed by the tables of any Cox baseline."""
@@ -190,7 +188,7 @@ class Likelihood:
             return self.require_finite(self(theta)).by_subject
         previous = np.full(len(self.cohort), np.inf)
         for level in range(1, FINEST + 1):
-            current = self.require_finite(self._pass(theta, level, False)[0]).by_subject
+            current = self.require_finite(self._pass(theta, level, False)).by_subject
             if abs(np.sum(current - previous)) < max(2e-3, 1e-6 * len(current)):
                 break
             previous = current

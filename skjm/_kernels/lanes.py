@@ -158,5 +158,16 @@ def packed(_: Any, array: Any) -> Any:
 
 
 def padded_zeros(*shape: int) -> Floats:
-    """Return zeros whose last axis is long enough to be `packed`."""
-    return np.zeros((*shape[:-1], -(-shape[-1] // WIDTH) * WIDTH))
+    """Return zeros whose last axis is long enough to be `packed`, on whole cache lines."""
+    shape = (*shape[:-1], -(-shape[-1] // WIDTH) * WIDTH)
+    room = np.zeros(math.prod(shape) + WIDTH)
+    first = -(room.ctypes.data // room.itemsize) % WIDTH
+    return room[first : first - WIDTH].reshape(shape)
+
+
+def in_groups(matrix: Floats) -> Floats:
+    """Return a matrix's columns as a stack of matrices that are one `Lanes` wide."""
+    groups = padded_zeros(-(-matrix.shape[1] // WIDTH), len(matrix), WIDTH)
+    for group, first in zip(groups, range(0, matrix.shape[1], WIDTH), strict=True):
+        group[:, : matrix.shape[1] - first] = matrix[:, first : first + WIDTH]
+    return groups

@@ -38,7 +38,7 @@ class Moments(NamedTuple):
     normal: Floats  # (subjects, q, q): the covariance of u that the nodes leave out
     row_mean: Floats  # (rows,): E[r]
     hessian: Floats  # (local, local, padded): Cov(score) − E[Σ w A'' ∂η ∂η'], summed; lower half
-    row_slope: Floats  # (rows, local): the derivative of E[r]; empty unless wanted
+    row_slope: Floats  # the derivative of E[r], (rows, local) as `in_groups`; empty unless wanted
     row_cov: Floats  # each subject's Cov(r, r), flat; wanted along with the last
 
 
@@ -219,8 +219,8 @@ def _store(
     for j in range(len(with_pairs)):
         for m in range(j + 1):
             out.hessian[n_flat + j, n_flat + m] += weight * with_pairs[j, len(loading) + m]
-    for k in range(len(own.rows) if len(out.row_slope) else 0):
-        for j in range(n_flat):
-            out.row_slope[own.rows[k], j] = with_flat[k, j]
-        for j in range(len(with_pairs)):
-            out.row_slope[own.rows[k], n_flat + j] = with_pairs[j, k]
+    for k in range(len(own.rows) if len(out.row_cov) else 0):
+        for v in range(with_flat.shape[1] // WIDTH):
+            packed(out.row_slope)[v, own.rows[k], 0] = packed(with_flat)[k, v]
+        for j in range(n_flat, n_flat + len(with_pairs)):
+            out.row_slope[j // WIDTH, own.rows[k], j % WIDTH] = with_pairs[j - n_flat, k]

@@ -3,7 +3,7 @@
 Rows read the jumps from a table of their cumulative sums, which follows the other parameters in
 the parameter vector. Where the rest of the hazard varies within a piece of time, it is
 interpolated by a cubic on four nodes, and each node gets its share of the piece's jumps. That
-takes sums of the jumps times powers of time, so the table has a block for each power.
+takes sums of the jumps times powers of time, so the table has an entry for each jump and power.
 """
 
 from __future__ import annotations
@@ -14,9 +14,8 @@ import numpy as np
 from scipy.special import comb, roots_legendre
 
 from skjm._data.cohort import Cohort
-from skjm._data.ragged import ranges, search_within
-from skjm._kernels.sums import running_sums, running_sums_transposed
-from skjm._model.rows import Tabulated
+from skjm._data.ragged import search_within
+from skjm._kernels.tables import Reads, running_sums, running_sums_transposed
 from skjm._model.strata import Baseline
 from skjm._model.time_rule import Breaks, Pieces
 from skjm._model.transitions import Spells
@@ -30,7 +29,7 @@ class JumpNodes(NamedTuple):
     subject: Ints
     time: Floats
     as_of: Floats
-    weights: Tabulated
+    weights: Reads
 
 
 class CoxBaseline(Baseline):
@@ -58,8 +57,8 @@ class CoxBaseline(Baseline):
         running_sums(jumps, self.times / self.span, out)
 
     def untabulate(self, table: Floats) -> Floats:
-        """Apply the transpose of `tabulate`."""
-        return running_sums_transposed(table, self.times / self.span, self.n_nodes)
+        """Apply the transpose of `tabulate`, and leave the table zero."""
+        return running_sums_transposed(table, self.times / self.span)
 
     def position(self, cohort: Cohort, subject: Ints, clock: Floats) -> Ints:
         """Count the jumps up to and including some times, those of earlier strata too."""
@@ -77,16 +76,14 @@ class CoxBaseline(Baseline):
         return self.position(cohort, subject, start), self.position(cohort, subject, stop)
 
     def breaks(self, cohort: Cohort, spells: Spells, level: int) -> list[Breaks]:
-        """Cut the time at risk into pieces short enough for a cubic."""
+        """Cut the time at risk into pieces short enough for a cubic.
+
+        The cuts are the same for all subjects, so that most reads of the table find it cached.
+        """
         if self.n_nodes == 1:
             return []
-        length = np.maximum(np.minimum(spells.stop, spells.zero + self.span) - spells.start, 0)
-        counts = np.ceil(_PIECES[level] * length / self.span).astype(np.int64)
-        spell = np.repeat(np.arange(len(counts)), counts)
-        share = ranges(np.ones_like(counts), counts) / counts[spell]
-        inside = (share < 1) | (spells.stop - spells.zero > self.span)[spell]
-        times = spells.start[spell] + share * length[spell] * (1 + 1e-9)
-        return [Breaks(spells.subject[spell][inside], times[inside])]
+        cuts = np.linspace(0, self.span * (1 + 1e-9), _PIECES[level] + 1)[1:]
+        return [Breaks(np.repeat(spells.subject, len(cuts)), (spells.zero[:, None] + cuts).ravel())]
 
     def nodes(self, cohort: Cohort, spells: Spells, pieces: Pieces, first: int) -> JumpNodes:
         """Return the nodes of the pieces that hold jumps; the table starts at ``first``."""
@@ -100,18 +97,10 @@ class CoxBaseline(Baseline):
         )
 
         size, middle, half = self.n_nodes, (start + stop) / 2, (stop - start) / 2
-        points, degree = roots_legendre(size)[0], np.arange(size)
-        # Lagrange's polynomials in (x − centre) / radius, expanded in powers of x = time / span.
-        centre = ((middle - zero) / self.span)[:, None, None]
-        radius = np.maximum(half / self.span, _SLIVER)[:, None, None]
-        order = degree[:, None]
-        expansion = comb(order, degree) * (-centre) ** np.maximum(order - degree, 0) / radius**order
-        factors = np.linalg.inv(np.vander(points, increasing=True)).T @ expansion
-        factors[half < _SLIVER * self.span] = (degree == 0) / size
-        blocks = first + degree * (len(self.times) + 1)
-        positions = np.hstack([blocks + high[:, None], blocks + low[:, None]])
-        factors = factors.reshape(-1, size)
-        weights = Tabulated(np.repeat(positions, size, axis=0), np.hstack([factors, -factors]))
+        points, radius = roots_legendre(size)[0], np.maximum(half / self.span, _SLIVER)
+        factors = _lagrange(points, (middle - zero) / self.span, radius)
+        factors[half < _SLIVER * self.span] = (np.arange(size) == 0) / size
+        weights = Reads(first + size * low, first + size * high, factors)
         time = (middle[:, None] + half[:, None] * points).ravel()
         return JumpNodes(
             np.repeat(spells.subject[spell], size), time, np.repeat(middle, size), weights
@@ -120,7 +109,23 @@ class CoxBaseline(Baseline):
     def cumulative(self, coefficients: Floats, cohort: Cohort, clock: Floats) -> Floats:
         subject = np.repeat(np.arange(len(cohort)), clock[0].size)
         times = np.where(clock > 0, clock, -1).ravel()  # a jump at zero comes after the start
-        return coefficients[self.position(cohort, subject, times)].reshape(clock.shape)
+        return coefficients[self.n_nodes * self.position(cohort, subject, times)].reshape(
+            clock.shape
+        )
 
     def power(self, coefficients: Floats) -> float:
         return 1.0
+
+
+def _lagrange(points: Floats, centre: Floats, radius: Floats) -> Floats:
+    """Expand Lagrange's polynomials in ``(x − centre) / radius`` in powers of ``x``."""
+    size, degree = len(points), np.arange(len(points))
+    # The binomial theorem's terms, by the order, the power of −centre and the power of x.
+    binomial = comb(degree[:, None, None], degree) * np.equal.outer(
+        degree, degree[:, None] + degree
+    )
+    plain = np.linalg.inv(np.vander(points, increasing=True))
+    terms = np.einsum("ok,ocp->ockp", plain, binomial).reshape(size**2, size**2)
+    inverse, shift = (np.vander(x, size, increasing=True) for x in (1 / radius, -centre))
+    powers = (inverse[:, :, None] * shift[:, None]).reshape(-1, size**2)
+    return (powers @ terms).reshape(-1, size, size)

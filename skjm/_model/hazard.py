@@ -162,7 +162,7 @@ class Hazard:
                 cohort.at_times(subject, time), as_of=np.append(nodes.as_of, events.stop)
             )
             group = self._group(places, origin, level)
-            group.tabulated = nodes.weights
+            group.reads = nodes.weights
         else:
             group = self._smooth(cohort, spells, pieces, origin, power, level, with_baseline)
         first_event = len(group) - len(events.stop)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 from skjm._data.ragged import group_offsets, to_offsets
 from skjm._kernels.nodes import Rows
 from skjm._kernels.sums import cross_products
-from skjm._kernels.tables import Reads
+from skjm._kernels.tables import Reads, read
 from skjm._typing import Floats, Ints
 
 
@@ -34,13 +33,6 @@ class Pooled(NamedTuple):
     columns: slice
 
 
-class Tabulated(NamedTuple):
-    """The weights of a group's first rows, as ``(factors * theta[positions]).sum(axis=1)``."""
-
-    positions: Ints
-    factors: Floats
-
-
 @dataclass
 class RowGroup:
     """Rows with ``η = Σ design @ theta[columns] + trends + log(pooled baseline) + t'W u``."""
@@ -53,7 +45,7 @@ class RowGroup:
     coordinates: dict[int, Floats] = field(default_factory=dict)
     trends: list[Trend] = field(default_factory=list)
     pooled: Pooled | None = None
-    tabulated: Tabulated | None = None
+    reads: Reads | None = None  # the weights of the first rows, from the parameter vector
     centre: tuple[slice, Floats] | None = None  # subtracted from every row's design
     time: Floats = field(default_factory=lambda: np.empty(0))  # within each row's piece of time
 
@@ -62,11 +54,13 @@ class RowGroup:
 
     def weigh(self, theta: Floats) -> Floats:
         """Return the rows' weights."""
-        if self.tabulated is None:
+        if self.reads is None:
             return self.weight
-        weight = (self.tabulated.factors * theta[self.tabulated.positions]).sum(axis=1)
+        weight = self.weight.copy()
         # A zero would hide how the row depends on its weight.
-        return np.append(np.where(weight == 0, 1e-100, weight), self.weight[len(weight) :])
+        weight[: self.reads.factors[..., 0].size] = 1e-100
+        read(self.reads, theta, weight)
+        return weight
 
     def predict(self, theta: Floats, gradient: Floats | None = None) -> Floats:
         """Return the part of ``η`` that is free of ``u``, and fill in its ``gradient``."""
@@ -153,20 +147,11 @@ class RowStack:
     def __len__(self) -> int:
         return len(self.subject)
 
-    @cached_property
-    def reads(self) -> Reads:
-        """The map from the parameter vector to the weights of the tabulated rows."""
-        counts, positions, factors = (
-            np.zeros(len(self), np.int64),
-            [np.empty(0, np.int64)],
-            [np.empty(0)],
-        )
-        for group, rows in zip(self.groups, self.slices, strict=True):
-            if group.tabulated is not None:
-                counts[rows][: len(group.tabulated.factors)] = group.tabulated.factors.shape[1]
-                positions.append(group.tabulated.positions.ravel())
-                factors.append(group.tabulated.factors.ravel())
-        return Reads(to_offsets(counts), np.concatenate(positions), np.concatenate(factors))
+    @property
+    def reads(self) -> list[tuple[Reads, slice]]:
+        """The maps from the parameter vector to weights, each with the rows of its group."""
+        pairs = zip(self.groups, self.slices, strict=True)
+        return [(group.reads, rows) for group, rows in pairs if group.reads is not None]
 
     def at(self, theta: Floats, gradient: Floats | None = None) -> Rows:
         """Return the rows at some parameters, and fill in the predictors' ``gradient``."""
