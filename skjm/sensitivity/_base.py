@@ -11,10 +11,10 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from skjm._data.cohort import check_cohort
-from skjm._estimators.missingness import Missingness
+from skjm._estimators.missingness import Missingness, transformed, unwrap
+from skjm._estimators.mixed_base import RandomEffectsEstimator
 from skjm._estimators.summary import Summary
 from skjm.sensitivity._tipping import Sweep, tipping_points
-from skjm.sensitivity._unseen import base_model
 
 
 class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
@@ -80,6 +80,22 @@ class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
             ]
             notes = [*notes, f"Tipping point of {target}, {name}: {'; '.join(found)}."]
         return Summary(title, alerts, facts, tables, [*notes, self.missingness_.statement])
+
+
+def base_model(estimator: Any, X: Any) -> tuple[Any, pd.DataFrame]:
+    """Return the fitted mixed or joint model inside an estimator, and ``X`` as it sees it."""
+    transformers, final = unwrap(estimator)
+    require_likelihood(final)
+    return final, transformed(transformers, X)
+
+
+def require_likelihood(estimator: Any) -> None:
+    """Refuse an estimator that is not, and does not wrap, a mixed or joint model."""
+    if not isinstance(final := unwrap(estimator)[1], RandomEffectsEstimator):
+        raise TypeError(
+            f"{type(final).__name__} has no distribution for the unseen values. Use "
+            "LMMEstimator or JointModelEstimator."
+        )
 
 
 def marker_terms(fitted: Any, targets: Any) -> Any:

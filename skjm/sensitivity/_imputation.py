@@ -12,9 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from skjm._engine.threads import serial_blas
 from skjm._typing import Seed
-from skjm.sensitivity._scenario_base import expand
+from skjm.sensitivity._base import base_model
+from skjm.sensitivity._draw import Draw, seeds
+from skjm.sensitivity._grid import expand
 from skjm.sensitivity._scenarios import Neutral
-from skjm.sensitivity._unseen import Imputer, as_data, base_model, seeds
+from skjm.sensitivity._unseen import Imputer, as_data
 
 
 def impute(
@@ -75,15 +77,15 @@ def impute(
     imputer = Imputer(final, (X, y, None), schedule, terminal)
     if "imputed" in imputer.cohort:
         raise ValueError("X already has a column 'imputed'. Rename it, or pass the original data.")
-    rule.count_changed(imputer.draw(each_seed[0]))
+    rule.count_changed(Draw(imputer, each_seed[0]))
     imputed = np.zeros(len(imputer.cohort.visits.table), bool)
     for gaps in imputer.gaps:
         imputed[gaps.places.visit] = True
 
     def complete(seed: int) -> pd.DataFrame:
         with serial_blas():
-            cohort = imputer.complete(rule.values(imputer.draw(seed)))
+            cohort = imputer.complete(rule.values(Draw(imputer, seed)))
         visits = cohort.visits.with_table(cohort.visits.table.assign(imputed=imputed))
-        return as_data(replace(cohort, visits=visits), np.argsort(imputer.order))[0]
+        return as_data(replace(cohort, visits=visits).take(np.argsort(imputer.order)))[0]
 
     return map(complete, each_seed)

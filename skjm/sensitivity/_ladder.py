@@ -22,10 +22,11 @@ from skjm._model.markers import parse_markers
 from skjm._model.schedule import listed, read_plan
 from skjm._model.transitions import expand_structure
 from skjm._typing import Seed
+from skjm.sensitivity._draw import seeds
+from skjm.sensitivity._grid import expand
 from skjm.sensitivity._link_test import link_tests, with_last_values
 from skjm.sensitivity._pattern_mixture import PatternMixtureSensitivity
-from skjm.sensitivity._scenario_base import expand
-from skjm.sensitivity._unseen import as_data, seeds
+from skjm.sensitivity._unseen import as_data
 
 GEE, MIXED, JOINT = "GEE", "Mixed model", "Joint model"
 _COLUMNS = ["estimate", "se", "lower", "upper", "p"]
@@ -301,7 +302,7 @@ def _scenario_rows(fitted: PatternMixtureSensitivity, taken: Any) -> dict[str, p
     for name, scenario in expand(fitted.scenarios)[0].items():
         if name in taken:
             raise ValueError(f"{name!r} names a model and a scenario. Rename one.")
-        labels = _labels(base if scenario.is_neutral else replace(base, assumption="MNAR"))
+        labels = _labels(base if scenario._is_neutral else replace(base, assumption="MNAR"))
         rows[name] = fitted.results_.loc[name, [*_COLUMNS, "monte_carlo_error"]].assign(**labels)
     return rows
 

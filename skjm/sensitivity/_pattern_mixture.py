@@ -25,11 +25,18 @@ from skjm._model.formula import variables
 from skjm._model.markers import parse_markers
 from skjm._model.schedule import listed
 from skjm._typing import Floats, Seed
-from skjm.sensitivity._base import SensitivityEstimator, marker_terms
+from skjm.sensitivity._base import (
+    SensitivityEstimator,
+    base_model,
+    marker_terms,
+    require_likelihood,
+)
+from skjm.sensitivity._draw import Draw, seeds
+from skjm.sensitivity._grid import expand
 from skjm.sensitivity._pooling import pool
 from skjm.sensitivity._refit import Analysis, Refit
-from skjm.sensitivity._scenario_base import Sum, expand
-from skjm.sensitivity._unseen import Imputer, base_model, require_likelihood, seeds
+from skjm.sensitivity._scenario_base import Sum
+from skjm.sensitivity._unseen import Imputer
 
 
 class PatternMixtureSensitivity(SensitivityEstimator):
@@ -148,7 +155,7 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         scenarios, self._sweeps = expand(self.scenarios)
         each_seed = seeds(self.n_imputations, self.random_state)
         task = self._prepare(scenarios, *self._fit_base(X, y, sample_weight), y, sample_weight)
-        first = task.imputer.draw(each_seed[0])
+        first = Draw(task.imputer, each_seed[0])
         changed = [scenario.count_changed(first) for scenario in scenarios.values()]
         with quiet():
             running = spread(Analysis.run, task, each_seed, self.n_jobs)
@@ -254,7 +261,7 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         if self.analysis is not None:
             name = type(self.analysis).__name__
             estimand = f"what {name} would, had every visit that was due been observed"
-        neutral = all(scenario.is_neutral for scenario in expand(self.scenarios)[0].values())
+        neutral = all(scenario._is_neutral for scenario in expand(self.scenarios)[0].values())
         departure = (
             f"the unobserved values themselves, which depart from those of the {base.assumption} "
             "model as each scenario states"

@@ -13,6 +13,7 @@ from skjm._data.cohort import Cohort
 from skjm._engine.workers import as_worker, quiet
 from skjm._typing import Floats
 from skjm.sensitivity._base import marker_terms
+from skjm.sensitivity._draw import Draw
 from skjm.sensitivity._scenario_base import Sum
 from skjm.sensitivity._unseen import Imputer, as_data
 
@@ -40,7 +41,7 @@ class Analysis:
     def run(self, seed: int) -> list[Refit]:
         """Analyse one imputation under every scenario."""
         with quiet():
-            draw = self.imputer.draw(seed)
+            draw = Draw(self.imputer, seed)
             refits: list[Refit] = []
             start = self.imputer.estimator
             for scenario in self.scenarios.values():

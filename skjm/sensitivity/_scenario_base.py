@@ -1,12 +1,9 @@
-"""What all scenarios share: whom they are aimed at, how they add up, and grids of them."""
+"""What all scenarios share: whom they are aimed at, and how they add up."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import product
-from math import prod
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,10 +15,8 @@ from skjm._data.columns import label
 from skjm._data.messages import require_known
 from skjm._model.schedule import ROUNDING, listed
 from skjm._typing import Bools, Floats
-from skjm.sensitivity._tipping import Sweep
-from skjm.sensitivity._unseen import Draw, Gaps, Imputer
-
-MOST_SCENARIOS = 2500
+from skjm.sensitivity._draw import Draw
+from skjm.sensitivity._unseen import Gaps, Imputer
 
 COMMON = """subgroup : dict, optional
         ``{column: level or list of levels}``, over subject-level columns. By default, everyone.
@@ -66,18 +61,18 @@ class Scenario:
     marker: str | Sequence[str] | None = None
     name: str | None = None
 
-    wording: ClassVar[str]
-    parameter: ClassVar[str | None] = None  # the field that may hold a grid
-    neutral: ClassVar[float] = 0.0
+    _wording: ClassVar[str]
+    _parameter: ClassVar[str | None] = None  # the field that may hold a grid
+    _neutral: ClassVar[float] = 0.0
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = (cls.__doc__ or "").replace("%(common)s", COMMON)
 
     def __post_init__(self) -> None:
-        if self.parameter is not None:
-            values = listed(self.value)
+        if self._parameter is not None:
+            values = listed(self._value)
             if not values or not all(isinstance(v, Real) and np.isfinite(float(v)) for v in values):
-                raise ValueError(f"{self.parameter} must be a finite number, or a list of them.")
+                raise ValueError(f"{self._parameter} must be a finite number, or a list of them.")
         for name in ("subgroup", "reference"):
             if not isinstance(getattr(self, name, None), Mapping | None):
                 raise TypeError(f"{name} must map columns to levels, such as {{'arm': 'placebo'}}.")
@@ -96,14 +91,14 @@ class Scenario:
         return Sum((self,)) + other
 
     @property
-    def value(self) -> Any:
+    def _value(self) -> Any:
         """The value of the sensitivity parameter, or NaN."""
-        return np.nan if self.parameter is None else getattr(self, self.parameter)
+        return np.nan if self._parameter is None else getattr(self, self._parameter)
 
     @property
-    def is_neutral(self) -> bool:
+    def _is_neutral(self) -> bool:
         """Whether the scenario is meant to change nothing."""
-        return bool(self.value == self.neutral)
+        return bool(self._value == self._neutral)
 
     @property
     def _limits(self) -> list[float]:
@@ -112,7 +107,7 @@ class Scenario:
 
     def _describe(self, *, with_value: bool = True) -> str:
         """Return the label; without the value, that of the parameter's axis."""
-        value = f"{self.value:.6g}" if with_value else self.parameter
+        value = f"{self._value:.6g}" if with_value else self._parameter
         if self.name is not None:
             return self.name
         aims = [
@@ -122,16 +117,16 @@ class Scenario:
         aims += [] if self.reason is None else [f"after {' or '.join(listed(self.reason))}"]
         aims += [] if self.window is None else ["for {:g} to {:g}".format(*self._limits)]
         aims += ["gaps too"] if self.intermittent else []
-        return self.wording.format(value) + (f" ({', '.join(aims)})" if aims else "")
+        return self._wording.format(value) + (f" ({', '.join(aims)})" if aims else "")
 
     def _without_value(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != self.parameter}
+        return {name: value for name, value in vars(self).items() if name != self._parameter}
 
     def _grid(self) -> list[Scenario]:
-        if self.parameter is None or not pd.api.types.is_list_like(self.value):
+        if self._parameter is None or not pd.api.types.is_list_like(self._value):
             return [self]
-        names = [self.name and f"{self.name}: {value:.6g}" for value in self.value]
-        changes: Any = [{self.parameter: float(value)} for value in self.value]
+        names = [self.name and f"{self.name}: {value:.6g}" for value in self._value]
+        changes: Any = [{self._parameter: float(value)} for value in self._value]
         return [replace(self, name=name, **each) for name, each in zip(names, changes, strict=True)]
 
     def _change(self, draw: Draw, j: int, clock: Clock, aimed: Bools) -> Floats:
@@ -145,7 +140,7 @@ class Scenario:
         for name in chosen:
             require_known("marker", name, names)
         aimed, clock = self._aim(imputer, gaps)
-        if self.is_neutral or names[j] not in chosen or not aimed.any():
+        if self._is_neutral or names[j] not in chosen or not aimed.any():
             return np.zeros(len(aimed))
         self._check(gaps)
         return np.where(aimed, self._change(draw, j, clock, aimed), 0)
@@ -184,14 +179,14 @@ class Sum:
     parts: tuple[Scenario, ...]
 
     def __add__(self, other: Scenario | Sum) -> Sum:
-        return Sum((*self.parts, *_as_sum(other).parts))
+        return Sum((*self.parts, *as_sum(other).parts))
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))
 
     @property
-    def is_neutral(self) -> bool:
-        return all(part.is_neutral for part in self.parts)
+    def _is_neutral(self) -> bool:
+        return all(part._is_neutral for part in self.parts)
 
     def values(self, draw: Draw) -> list[Floats]:
         """Return each marker's imputed values under the scenario."""
@@ -209,7 +204,7 @@ class Sum:
                 for j, marker in enumerate(draw.imputer.markers)
             ]
             changed.append(np.concatenate(changes))
-            if not (part.is_neutral or changed[-1].any()):
+            if not (part._is_neutral or changed[-1].any()):
                 raise ValueError(
                     f"The scenario {part._describe()!r} changes none of the {len(changed[-1]):,} "
                     "missing values, so it would only look harmless. Check its subgroup, reason, "
@@ -218,35 +213,7 @@ class Sum:
         return int(np.any(changed, axis=0).sum())
 
 
-def _as_sum(scenario: Any) -> Sum:
+def as_sum(scenario: Any) -> Sum:
     if not isinstance(scenario, Scenario | Sum):
         raise TypeError(f"{scenario!r} is not a scenario, such as skjm.sensitivity.Shift(-1).")
     return scenario if isinstance(scenario, Sum) else Sum((scenario,))
-
-
-def expand(scenarios: Any) -> tuple[dict[str, Sum], list[Sweep]]:
-    """Return every single scenario by its label, and the sweeps that they form."""
-    sums = [_as_sum(each) for each in listed(scenarios)]
-    total = sum(prod(len(listed(part.value)) for part in each.parts) for each in sums)
-    if not 0 < total <= MOST_SCENARIOS:
-        raise ValueError(f"Give from 1 to {MOST_SCENARIOS:,} scenarios, not {total:,}.")
-    found: dict[str, Sum] = {}
-    families: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
-    for each in sums:
-        axes = tuple(part._describe(with_value=False) for part in each.parts)
-        for parts in product(*(part._grid() for part in each.parts)):
-            name = " + ".join(part._describe() for part in parts)
-            if name in found:
-                raise ValueError(f"Two scenarios are both called {name!r}. Give one a name=.")
-            found[name] = Sum(parts)
-            families[axes, repr([part._without_value() for part in each.parts])].append(name)
-    sweeps = []
-    for (axes, _), names in families.items():
-        grid = pd.DataFrame([[part.value for part in found[n].parts] for n in names], names)
-        if 1 <= len(varied := grid.columns[grid.nunique() > 1]) <= 2:
-            neutral = [found[names[0]].parts[j].neutral for j in varied]
-            grid = grid[varied].set_axis(range(len(varied)), axis=1)
-            sweeps.append(Sweep(" + ".join(axes), [axes[j] for j in varied], neutral, grid))
-    if len({sweep.name for sweep in sweeps}) < len(sweeps):
-        raise ValueError("Two ranges of scenarios have the same label. Give one a name=.")
-    return found, sweeps

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from skjm._typing import Bools, Floats
+from skjm.sensitivity._draw import Draw
 from skjm.sensitivity._scenario_base import Clock, Scenario, has_level
 from skjm.sensitivity._tilting import tilt
-from skjm.sensitivity._unseen import Draw, Gaps
+from skjm.sensitivity._unseen import Gaps
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,16 +21,15 @@ class Neutral(Scenario):
 
     Examples
     --------
-    >>> from skjm.sensitivity import Neutral
-    >>> Neutral().is_neutral
-    True
+    >>> from skjm.sensitivity import Neutral, Shift
+    >>> [Neutral(), Shift(-1)]
+    [Neutral(), Shift(delta=-1)]
     """
 
-    wording = "No change"
+    _wording = "No change"
 
     @property
-    def is_neutral(self) -> bool:
-        """Always true."""
+    def _is_neutral(self) -> bool:
         return True
 
 
@@ -53,7 +53,7 @@ class Shift(Scenario):
     """
 
     delta: Any
-    wording, parameter = "Shift by {}", "delta"
+    _wording, _parameter = "Shift by {}", "delta"
 
     def _change(self, draw: Draw, j: int, clock: Clock, aimed: Bools) -> Floats:
         return self.delta * clock.inside
@@ -77,7 +77,7 @@ class SlopeChange(Scenario):
     """
 
     change: Any
-    wording, parameter = "Slope changed by {}", "change"
+    _wording, _parameter = "Slope changed by {}", "change"
 
     def _change(self, draw: Draw, j: int, clock: Clock, aimed: Bools) -> Floats:
         return self.change * clock.spent
@@ -121,7 +121,7 @@ class FasterDecline(Scenario):
 
     factor: Any
     reference: Mapping[str, Any]
-    wording, parameter, neutral = "Decline × {}", "factor", 1.0
+    _wording, _parameter, _neutral = "Decline × {}", "factor", 1.0
 
     def _change(self, draw: Draw, j: int, clock: Clock, aimed: Bools) -> Floats:
         _check_reference(self.reference, gaps := draw.imputer.gaps[j])
@@ -152,7 +152,7 @@ class JumpToReference(Scenario):
     """
 
     reference: Mapping[str, Any]
-    wording = "Jump to reference"
+    _wording = "Jump to reference"
 
     def _change(self, draw: Draw, j: int, clock: Clock, aimed: Bools) -> Floats:
         _check_reference(self.reference, gaps := draw.imputer.gaps[j])
@@ -178,7 +178,7 @@ class CopyIncrements(JumpToReference):
     CopyIncrements(reference={'arm': 'placebo'})
     """
 
-    wording = "Copy increments"
+    _wording = "Copy increments"
 
     def _change(self, draw: Draw, j: int, clock: Clock, aimed: Bools) -> Floats:
         jump, gaps = super()._change(draw, j, clock, aimed), draw.imputer.gaps[j]
@@ -208,7 +208,7 @@ class CopyReference(Scenario):
     """
 
     reference: Mapping[str, Any]
-    wording = "Copy reference"
+    _wording = "Copy reference"
 
     def _check(self, gaps: Gaps) -> None:
         _check_reference(self.reference, gaps)
@@ -242,7 +242,7 @@ class Selection(Scenario):
     gamma: Any
     _: KW_ONLY
     function: Callable[[Floats], Floats] | None = None
-    wording, parameter = "Selection by {}", "gamma"
+    _wording, _parameter = "Selection by {}", "gamma"
 
     def _change(self, draw: Draw, j: int, clock: Clock, aimed: Bools) -> Floats:
         (mean, variance), function = draw.moments(draw.imputer.gaps[j]), self.function

@@ -1,0 +1,44 @@
+"""From scenarios with lists of values to single ones, and the sweeps that those form."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import product
+from math import prod
+from typing import Any
+
+import pandas as pd
+
+from skjm._model.schedule import listed
+from skjm.sensitivity._scenario_base import Sum, as_sum
+from skjm.sensitivity._tipping import Sweep
+
+MOST_SCENARIOS = 2500
+
+
+def expand(scenarios: Any) -> tuple[dict[str, Sum], list[Sweep]]:
+    """Return every single scenario by its label, and the sweeps that they form."""
+    sums = [as_sum(each) for each in listed(scenarios)]
+    total = sum(prod(len(listed(part._value)) for part in each.parts) for each in sums)
+    if not 0 < total <= MOST_SCENARIOS:
+        raise ValueError(f"Give from 1 to {MOST_SCENARIOS:,} scenarios, not {total:,}.")
+    found: dict[str, Sum] = {}
+    families: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
+    for each in sums:
+        axes = tuple(part._describe(with_value=False) for part in each.parts)
+        for parts in product(*(part._grid() for part in each.parts)):
+            name = " + ".join(part._describe() for part in parts)
+            if name in found:
+                raise ValueError(f"Two scenarios are both called {name!r}. Give one a name=.")
+            found[name] = Sum(parts)
+            families[axes, repr([part._without_value() for part in each.parts])].append(name)
+    sweeps = []
+    for (axes, _), names in families.items():
+        grid = pd.DataFrame([[part._value for part in found[n].parts] for n in names], names)
+        if 1 <= len(varied := grid.columns[grid.nunique() > 1]) <= 2:
+            neutral = [found[names[0]].parts[j]._neutral for j in varied]
+            grid = grid[varied].set_axis(range(len(varied)), axis=1)
+            sweeps.append(Sweep(" + ".join(axes), [axes[j] for j in varied], neutral, grid))
+    if len({sweep.name for sweep in sweeps}) < len(sweeps):
+        raise ValueError("Two ranges of scenarios have the same label. Give one a name=.")
+    return found, sweeps
