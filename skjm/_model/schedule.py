@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skjm._data.cohort import Cohort
+from skjm._data.cohort import Cohort, Places
 from skjm._data.columns import as_frame, as_numbers, label
 from skjm._data.messages import refuse, require_known
 from skjm._data.outcome import check_times
@@ -40,7 +40,8 @@ class Schedule:
     follow_up : float or str, optional
         When the study ended, or a subject-level column that says so; no visit is due after it.
         By default it is each subject's censoring time in ``y``, or the longest follow-up for a
-        subject whose record ends in an event that is not terminal.
+        subject whose record ends in an event that is not terminal; a value after a censoring time
+        is then an error.
 
     Examples
     --------
@@ -66,6 +67,7 @@ class Plan(NamedTuple):
     due: Bools
     covariates: pd.DataFrame
     terminal: Floats  # by subject: when a terminal event happened, or infinite
+    censored: Floats  # by subject: when follow-up ended without an event, or infinite
 
     def occasion_of(self, visits: VisitsArray) -> Ints:
         """Return the planned visit in whose window each visit falls, or -1."""
@@ -113,12 +115,14 @@ def read_plan(schedule: Any, terminal: Any, cohort: Cohort) -> Plan:
         if widths.shape not in ((), (2,)) or not (widths >= 0).all():
             raise ValueError("A schedule's window is a number or (before, after), not negative.")
         before, after = np.minimum([before, after], np.broadcast_to(widths, 2)[:, None])
-    ended, end = _ends(schedule.follow_up, terminal, cohort)
-    due = (time < ended[subject]) & (time <= end[subject] * ROUNDING)
+    ended, censored = _terminal_times(terminal, cohort), _censoring_times(schedule, cohort)
+    end = _study_ends(schedule.follow_up, censored, cohort)
+    due = (time * ROUNDING < ended[subject]) & (time <= end[subject] * ROUNDING)
     if cohort.entry is not None:
         due &= time * ROUNDING >= cohort.entry[subject]
     opens, closes = (time - before) / ROUNDING, (time + after) * ROUNDING
-    return Plan(subject, number, time, opens, closes, due, table.reset_index(drop=True), ended)
+    table = table.reset_index(drop=True)
+    return Plan(subject, number, time, opens, closes, due, table, ended, censored)
 
 
 def _planned_rows(times: Any, cohort: Cohort) -> tuple[Ints, pd.DataFrame]:
@@ -153,45 +157,53 @@ def _planned_rows(times: Any, cohort: Cohort) -> tuple[Ints, pd.DataFrame]:
     return pairs["subject"].to_numpy(), table.iloc[pairs["row"]]
 
 
-def _ends(follow_up: Any, terminal: Any, cohort: Cohort) -> tuple[Floats, Floats]:
-    """Return when a terminal event happened, and when the study ended, for each subject."""
-    outcome, ended, end = cohort.outcome, *np.full((2, len(cohort)), np.inf)
-    if outcome is not None:
-        if terminal is None:
-            raise ValueError(
-                f"Say with terminal= after which of the events {list(outcome.names)} no value can "
-                "exist, such as death. With terminal=[], visits stay due after all of them."
-            )
-        columns = [outcome.index(name) for name in listed(terminal)]
-        ended = outcome.onset[:, columns].min(axis=1, initial=np.inf)
-        by_event = (outcome.onset == outcome.end[:, None]).any(axis=1)
-        end = np.where(by_event, outcome.end.max(), outcome.end)
-    elif terminal is not None and listed(terminal):
-        raise ValueError(f"terminal={terminal!r} names events, so y is needed.")
-    if isinstance(follow_up, str):
-        follow_up = cohort.column(follow_up)
-    return ended, end if follow_up is None else cohort.times(follow_up, "follow_up")
-
-
-def classify(plan: Plan, cohort: Cohort, has_value: Bools) -> Occasions:
-    """Find each planned visit's status, given which visits have a value."""
-    visits, rows = cohort.visits, np.flatnonzero(has_value)
-    subject, time, occasion = (
-        visits.subject[rows],
-        visits.times[rows],
-        plan.occasion_of(visits)[rows],
-    )
-    cohort.at_visits(rows).refuse(
-        time > plan.terminal[subject] * ROUNDING,
-        "There is a value after a terminal event",
-        "Check terminal=, that times share their origin and unit, and that X and y line up.",
-    )
-    if not (inside := occasion >= 0).any():
+def _terminal_times(terminal: Any, cohort: Cohort) -> Floats:
+    if (outcome := cohort.outcome) is None:
+        if terminal is not None and listed(terminal):
+            raise ValueError(f"terminal={terminal!r} names events, so y is needed.")
+        return np.full(len(cohort), np.inf)
+    if terminal is None:
         raise ValueError(
-            f"No value falls in a window of the schedule. Check that it is in the unit of "
-            f"{cohort.time!r}, or widen the windows with Schedule(times, window=...)."
+            f"Say with terminal= after which of the events {list(outcome.names)} no value can "
+            "exist, such as death. With terminal=[], visits stay due after all of them."
         )
+    columns = [outcome.index(name) for name in listed(terminal)]
+    return outcome.onset[:, columns].min(axis=1, initial=np.inf)
+
+
+def _censoring_times(schedule: Schedule, cohort: Cohort) -> Floats:
+    """Return the censoring times in ``y``, unless the schedule says when the study ended."""
+    if (outcome := cohort.outcome) is None or schedule.follow_up is not None:
+        return np.full(len(cohort), np.inf)
+    by_event = (outcome.onset == outcome.end[:, None]).any(axis=1)
+    return np.where(by_event, np.inf, outcome.end)
+
+
+def _study_ends(follow_up: Any, censored: Floats, cohort: Cohort) -> Floats:
+    if follow_up is None:
+        return censored if cohort.outcome is None else censored.clip(max=cohort.outcome.end.max())
+    if isinstance(follow_up, str):
+        require_known("subject-level column in follow_up", follow_up, cohort.subjects.columns)
+        follow_up = cohort.column(follow_up)
+    elif np.ndim(follow_up):  # a list would not follow its subjects through a split or a sort
+        raise ValueError("follow_up must be one time, or the name of a subject-level column.")
+    return cohort.times(follow_up, "follow_up")
+
+
+def classify(
+    plan: Plan, cohort: Cohort, has_value: Bools, values: Floats | None = None
+) -> Occasions:
+    """Find each planned visit's status, given which visits have a value.
+
+    Those visits' ``values`` order any at one time, which the table's order would otherwise do.
+    """
+    visits, rows = cohort.visits, np.flatnonzero(has_value)
+    subject, time = visits.subject[rows], visits.times[rows]
+    rows = rows if values is None else rows[np.lexsort((values, time, subject))]
+    occasion = plan.occasion_of(visits)[rows]
+    _require_agreement(plan, cohort.at_visits(rows), occasion)
     first, last = np.full((2, len(plan.time)), -1)
+    inside = occasion >= 0
     first[occasion[inside][::-1]], last[occasion[inside]] = rows[inside][::-1], rows[inside]
     when = np.where(first >= 0, visits.times[first], plan.time)
     previous = _last_until(subject, time, plan.subject, np.nextafter(when, -np.inf))
@@ -200,6 +212,30 @@ def classify(plan: Plan, cohort: Cohort, has_value: Bools) -> Occasions:
     cases = [first >= 0, ~plan.due, plan.time > final[plan.subject]]
     status = np.select(cases, [OBSERVED, NOT_DUE, LOST], MISSED)
     return Occasions(status, first, last, np.append(rows, -1)[previous])
+
+
+def _require_agreement(plan: Plan, seen: Places, occasion: Ints) -> None:
+    """Refuse values that the events or the schedule cannot belong with."""
+    check = "that times share their origin and unit, and that X and y line up"
+    seen.refuse(
+        seen.time > plan.terminal[seen.subject] * ROUNDING,
+        "There is a value after a terminal event",
+        f"Check terminal=, {check}.",
+    )
+    seen.refuse(
+        seen.time > plan.censored[seen.subject] * ROUNDING,
+        "There is a value after follow-up ends",
+        f"Check {check}; or say when the study ended with Schedule(times, follow_up=...).",
+    )
+    # In the wrong unit, a schedule still matches the visits at time zero.
+    returns = ((np.diff(seen.subject) == 0) & (np.diff(seen.time) > 0)).any()
+    later = int(returns and np.count_nonzero(plan.number) >= len(seen.cohort))
+    if not (plan.number[occasion[occasion >= 0]] >= later).any():
+        raise ValueError(
+            f"No value falls in a window of the schedule{' after the first' * later}. Check that "
+            f"it is in the unit of {seen.cohort.time!r}, or widen the windows with "
+            "Schedule(times, window=...)."
+        )
 
 
 def is_missing(status: Ints) -> Bools:

@@ -55,7 +55,8 @@ def impute(
     -------
     iterator of DataFrame
         Copies of ``X`` as the model sees it. Their visit-level column ``imputed`` marks the rows
-        that hold an imputed value.
+        that hold an imputed value. Values that a joint model leaves out after an event stay, and
+        inform the draws; those that ``late_visits="drop"`` drops count as unobserved.
 
     Examples
     --------
@@ -77,7 +78,7 @@ def impute(
     imputer = Imputer(final, (X, y, None), schedule, terminal)
     if "imputed" in imputer.cohort:
         raise ValueError("X already has a column 'imputed'. Rename it, or pass the original data.")
-    rule.count_changed(Draw(imputer, each_seed[0]))
+    rule.changed(Draw(imputer, each_seed[0]))
     imputed = np.zeros(len(imputer.cohort.visits.table), bool)
     for gaps in imputer.gaps:
         imputed[gaps.places.visit] = True

@@ -14,8 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from skjm._data.cohort import check_cohort
-from skjm._data.messages import count, require_known
+from skjm._data.cohort import Cohort, check_cohort
+from skjm._data.messages import count, refuse, require_known
 from skjm._engine.inference import check_level
 from skjm._engine.workers import quiet, spread
 from skjm._estimators.base import RegressionEstimator
@@ -28,7 +28,6 @@ from skjm._typing import Floats, Seed
 from skjm.sensitivity._base import (
     SensitivityEstimator,
     base_model,
-    marker_terms,
     require_likelihood,
 )
 from skjm.sensitivity._draw import Draw, seeds
@@ -36,7 +35,9 @@ from skjm.sensitivity._grid import expand
 from skjm.sensitivity._pooling import pool
 from skjm.sensitivity._refit import Analysis, Refit
 from skjm.sensitivity._scenario_base import Sum
-from skjm.sensitivity._unseen import Imputer
+from skjm.sensitivity._unseen import Imputer, as_data
+
+MOST_COUNTED = 1_000_000  # subjects, where weights count them
 
 
 class PatternMixtureSensitivity(SensitivityEstimator):
@@ -143,8 +144,8 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         X, y
             From :func:`~skjm.from_long`.
         sample_weight : array of shape (n_subjects,), optional
-            Passed to every fit. A subject is imputed once whatever its weight, so large counts
-            make the intervals too wide.
+            A weight of 2 counts a subject twice, and imputes it twice; such weights must be whole
+            numbers. Under ``standard_errors="sampling"`` each subject is imputed once.
         """
         check_level(self.level)
         require_likelihood(self.estimator)
@@ -156,7 +157,7 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         each_seed = seeds(self.n_imputations, self.random_state)
         task = self._prepare(scenarios, *self._fit_base(X, y, sample_weight), y, sample_weight)
         first = Draw(task.imputer, each_seed[0])
-        changed = [scenario.count_changed(first) for scenario in scenarios.values()]
+        changed = task.check(first)
         with quiet():
             running = spread(Analysis.run, task, each_seed, self.n_jobs)
             done = dict(tqdm(running, "Imputations", len(each_seed), disable=not self.verbose))
@@ -169,15 +170,20 @@ class PatternMixtureSensitivity(SensitivityEstimator):
     def _prepare(
         self, scenarios: dict[str, Sum], base: Any, X: Any, y: Any, sample_weight: Any
     ) -> Analysis:
-        covariates, occasions = [], None
+        cohort, covariates, occasions = check_cohort(X, y, sample_weight), [], None
+        if sample_weight is not None:
+            cohort = _one_row_each(cohort, base, self.analysis)
         if self.analysis is not None:
-            cohort = check_cohort(X)
             terms = [term for m in parse_markers(self.analysis.marker, "0") for term in m.fixed]
             covariates = [name for name in variables(terms, cohort) if cohort.is_visit_level(name)]
-        imputer = Imputer(base, (X, y, sample_weight), self.schedule, self.terminal, covariates)
-        if self.analysis is None:
-            base.contrast(marker_terms(base, self.targets))
-            _require_observed_covariates(imputer)
+        imputer = Imputer(
+            base,
+            (*as_data(cohort), cohort.weights),
+            self.schedule,
+            self.terminal,
+            covariates=covariates,
+            as_fitted=self.analysis is None,
+        )
         if self.analysis_visits is not None:
             if self.analysis is None:
                 raise ValueError("analysis_visits= restricts another model. Give analysis= too.")
@@ -282,14 +288,25 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         return replace(record, statement=f"{record.statement}{caveat}.")
 
 
-def _require_observed_covariates(imputer: Imputer) -> None:
-    """Refuse a hazard whose "last observed value" would become an imputed one."""
-    for hazard in imputer.model.hazards:
-        for name in imputer.responses.intersection(hazard.covariates.visit_level):
-            raise ValueError(
-                f"The hazard of {hazard.name!r} reads {name!r}, whose imputed values would count "
-                "as observed in a refit. Copy it to another visit column, and put that in hazard=."
-            )
+def _one_row_each(cohort: Cohort, base: Any, analysis: Any) -> Cohort:
+    """List a subject as often as its weight counts it: each copy has unseen values of its own."""
+    sampled = base.standard_errors == "sampling"
+    if analysis is not None and (analysis.standard_errors == "sampling") != sampled:
+        raise ValueError(
+            "One of estimator and analysis reads the weights as counts, and the other as sampling "
+            "weights. Give standard_errors='sampling' to both or to neither."
+        )
+    if sampled:
+        return cohort
+    cure = "If these are sampling weights, give the estimator standard_errors='sampling'."
+    problem = "sample_weight counts subjects, but is not a whole number"
+    refuse(cohort.weights % 1 > 0, cohort.ids, problem, cure)
+    if (total := cohort.weights.sum()) > max(MOST_COUNTED, len(cohort)):
+        raise ValueError(
+            f"sample_weight counts {total:,.0f} subjects, and the limit is {MOST_COUNTED:,}. {cure}"
+        )
+    repeated = cohort.take(np.repeat(np.arange(len(cohort)), cohort.weights.astype(int)))
+    return replace(repeated, weights=np.ones(len(repeated)))
 
 
 def _limits(bounds: Any, imputer: Imputer) -> Floats:

@@ -195,8 +195,8 @@ class Sum:
             for j, values in enumerate(draw.values)
         ]
 
-    def count_changed(self, draw: Draw) -> int:
-        """Count the values that differ from the model's own, and refuse a part that misses all."""
+    def changed(self, draw: Draw) -> Bools:
+        """Tell which values differ from the model's own, and refuse a part that misses all."""
         changed = []
         for part in self.parts:
             changes = [
@@ -210,7 +210,7 @@ class Sum:
                     "missing values, so it would only look harmless. Check its subgroup, reason, "
                     "window and intermittent=, and the schedule and terminal events."
                 )
-        return int(np.any(changed, axis=0).sum())
+        return np.asarray(np.any(changed, axis=0))
 
 
 def as_sum(scenario: Any) -> Sum:

@@ -148,7 +148,9 @@ class DiggleKenwardSensitivity(SensitivityEstimator):
     def _bind(self, base: Any, cohort: Cohort) -> tuple[SelectionLikelihood, Floats]:
         """Return the likelihood, and the parameters under MAR."""
         (marker,), plan = base._model.markers, read_plan(self.schedule, self.terminal, cohort)
-        occasions = classify(plan, cohort, marker.parsed.observed(cohort))
+        occasions = classify(
+            plan, cohort, marker.parsed.observed(cohort), marker.observe(cohort).values
+        )
         default = marker.parsed.response_in(cohort)
         terms = default if self.dropout is None else parse_terms(self.dropout, "dropout")
         made = decisions(cohort, plan, occasions, terms, gaps=False)

@@ -11,8 +11,9 @@ import pandas as pd
 
 from skjm._data.cohort import Cohort, Places, check_cohort
 from skjm._model.markers import MarkerModel
+from skjm._model.model import Model
 from skjm._model.schedule import LOST, ROUNDING, add_planned, classify, is_missing, read_plan
-from skjm._typing import Bools, Floats
+from skjm._typing import Bools, Floats, Ints
 
 
 class Gaps(NamedTuple):
@@ -27,7 +28,8 @@ class Gaps(NamedTuple):
 class Imputer:
     """A fitted model with its data, which have a row for every visit that was due.
 
-    Subjects are in the order of their ids, so that draws do not depend on the order of ``X``.
+    ``covariates`` are further visit-level columns that those rows need. With ``as_fitted``, the
+    data lack the values that a joint model leaves out after an event has ended its process.
     """
 
     def __init__(
@@ -36,23 +38,29 @@ class Imputer:
         data: tuple[Any, Any, Any],
         schedule: Any,
         terminal: Any,
+        *,
         covariates: Sequence[str] = (),
+        as_fitted: bool = False,
     ) -> None:
-        X, y, sample_weight = data
         self.estimator, self.model = estimator, estimator._model
-        cohort = check_cohort(X, y, sample_weight)
-        self.order = np.argsort(np.array(list(map(str, cohort.ids))), stable=True)
-        self.known = estimator._check(X, y, sample_weight).take(self.order)
-        cohort = cohort.take(self.order)
+        modelled, cohort = estimator._check(*data), check_cohort(*data)
         if self.model.hazards:
-            cohort = replace(cohort, outcome=self.model.require_events(cohort).outcome)
+            cohort = replace(cohort, outcome=modelled.outcome)
+        n_visits, policy = len(cohort.visits.times), getattr(estimator, "late_visits", "raise")
+        if policy == "drop":
+            late = cohort.visits.times > cohort.events.end[cohort.visits.subject] * ROUNDING
+            late &= np.any([m.parsed.observed(cohort) for m in self.markers], axis=0)
+            cohort = replace(cohort, visits=cohort.visits.where(~late))
+        known = modelled if as_fitted else replace(modelled, visits=cohort.visits)
+        self.n_left_out = n_visits - len(known.visits.times)
+        self.order = _canonical_order(self.model, replace(cohort, visits=known.visits))
+        self.known, cohort = known.take(self.order), cohort.take(self.order)
         self.plan = plan = read_plan(schedule, terminal, cohort)
-        # A joint model has already judged any values after a terminal event.
-        timely = cohort.visits.times <= plan.terminal[cohort.visits.subject] * ROUNDING
-        timely |= getattr(estimator, "late_visits", "raise") == "raise"
+        # Unless the model was told what to do with late values, they are an error.
+        last = np.minimum(plan.terminal, plan.censored)[cohort.visits.subject]
+        timely = (cohort.visits.times <= last * ROUNDING) | (policy == "raise")
         found = [classify(plan, cohort, m.parsed.observed(cohort) & timely) for m in self.markers]
         missing = [is_missing(each.status) for each in found]
-        self.n_left_out = len(cohort.visits.times) - len(self.known.visits.times)
         needed = [*covariates, *(name for m in self.markers for name in _covariates(m, cohort))]
         self.cohort, rows = add_planned(
             replace(cohort, visits=self.known.visits),
@@ -81,6 +89,31 @@ class Imputer:
         for gaps, drawn in zip(self.gaps, values, strict=True):
             cohort = fill(cohort, gaps.marker, gaps.places.visit, drawn) if len(drawn) else cohort
         return cohort
+
+
+def _canonical_order(model: Model, cohort: Cohort) -> Ints:
+    """Sort subjects by the ranks of what the model reads, so that each gets the same draws.
+
+    That order depends neither on the order of ``X``, nor on the ids, nor on the units.
+    """
+    keys = []
+    for marker in model.markers:
+        seen = marker.observe(cohort)
+        for column in (seen.values, cohort.visits.times[seen.visit]):
+            keys.append(np.bincount(seen.subject, 1 + _ranks(column), len(cohort)))
+    if cohort.outcome is not None:
+        keys += [*cohort.outcome.time.T, *cohort.outcome.occurred.T]
+    designs = [each.fixed for each in model.markers] + [each.covariates for each in model.hazards]
+    for design in designs:
+        for name in design.variables:
+            if not cohort.is_visit_level(name):
+                keys.append(_ranks(cohort.column(name, name in design.levels)))
+    keys += [cohort.weights, _ranks(cohort.ids.map(str))]
+    return np.lexsort(keys[::-1])
+
+
+def _ranks(column: Any) -> Ints:
+    return np.asarray(pd.factorize(column, sort=True)[0])
 
 
 def fill(cohort: Cohort, marker: MarkerModel, rows: Any, values: Floats) -> Cohort:
