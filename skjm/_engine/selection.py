@@ -61,15 +61,23 @@ class SelectionLikelihood:
         with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
             return self._evaluate(parameters[: self.size], parameters[self.size :])
 
+    def widest(self, parameters: Floats) -> float:
+        """Return the largest standard deviation of a dropout's standardised value."""
+        return float(np.sqrt(self._unseen(self.marker(parameters[: self.size]))[2].max()))
+
+    def _unseen(self, plain: Evaluation) -> tuple[Floats, Floats, Floats]:
+        """Return each dropout's log-likelihood at the middle value, and that value's moments."""
+        low, middle, high = plain.by_subject[self.n_complete :].reshape(3, -1)
+        variance = 1 / (2 * middle - low - high)
+        return middle, variance * (high - low) / 2, variance
+
     def _evaluate(self, theta: Floats, alpha: Floats) -> Evaluation:
         size, first, n = self.size, self.n_complete, len(self.centre)
         plain = self.marker(theta, scores=True)
         if not np.isfinite(plain.value):
             return plain
         weights = self.cohort.weights[first : first + n]
-        low, middle, high = plain.by_subject[first:].reshape(3, n)
-        variance = 1 / (2 * middle - low - high)
-        mean = variance * (high - low) / 2
+        middle, mean, variance = self._unseen(plain)
         z = mean[:, None] + np.sqrt(variance)[:, None] * _NODES
         value = self.centre[:, None] + z
         eta = (self.design @ alpha[:-1])[:, None] + alpha[-1] * value

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from skjm._data.cohort import Cohort, check_cohort
-from skjm._data.columns import holds_numbers
+from skjm._data.columns import as_levels, as_numbers, holds_numbers
 from skjm._data.messages import count, require_known
 from skjm._estimators.summary import Summary
 from skjm._model.schedule import STATUSES, SYMBOLS, classify, listed, read_plan
 from skjm._typing import Ints
 
 _MOST_LEVELS = 10  # of a column of numbers, above which it is cut into quartiles
+_QUARTERS = [f"{which} quarter" for which in ("lowest", "second", "third", "highest")]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,27 +57,35 @@ class Audit:
         ----------
         by : str or list of str, default="visit"
             ``"visit"``, ``"last_value"``, ``"event"`` or a subject-level column. Numbers with
-            many values are cut into quartiles.
+            many values are cut into quartiles. ``"last_value"`` counts only the planned visits
+            that follow an observed one, and has its quartiles at each visit: otherwise a trend in
+            the marker would make dropout seem to depend on it.
         """
-        keys = [self._key(name) for name in listed(by)]
-        status = pd.get_dummies(self.occasions["status"].reset_index(drop=True))
-        table = status.groupby(keys, observed=True, dropna=False).sum()
-        table.columns = pd.Index(list(STATUSES))
-        missing = table["missed"] + table["lost"]
-        return table.assign(missing=missing / (missing + table["observed"]))
+        names, table = listed(by), self.occasions.droplevel(0).reset_index()
+        if "last_value" in names:
+            table = table[(table["status"].shift() == "observed") & (table["visit"] > 1)]
+        keys = [self._key(name, table).rename(name) for name in names]
+        counts = pd.get_dummies(table["status"]).groupby(keys, observed=True, dropna=False).sum()
+        counts.columns = pd.Index(list(STATUSES))
+        missing = counts["missed"] + counts["lost"]
+        return counts.assign(missing=missing / (missing + counts["observed"]))
 
-    def _key(self, name: str) -> pd.Series:
+    def _key(self, name: str, table: pd.DataFrame) -> pd.Series:
         require_known("by", name, ["visit", "last_value", "event", *self.subjects.columns])
-        table = self.occasions.droplevel(0).reset_index()
         if name in ("visit", "event"):
             return table[name]
         if name == "last_value":
-            column = table[name]
+            if not _has_many_values(table[name]):
+                return table[name]
+            groups = table[name].groupby(table["visit"])
+            share = (groups.rank() - 0.5) / groups.transform("size")
+            return pd.cut(share, np.linspace(0, 1, 5), labels=_QUARTERS)
+        column = _read(self.subjects[name])
+        if _has_many_values(column):
+            column = pd.qcut(column, 4, duplicates="drop")
         else:
-            column = self.subjects[name].take(self._subject).reset_index(drop=True)
-        if column.dtype.kind in "iuf" and column.nunique() > _MOST_LEVELS:
-            return pd.qcut(column.astype(float), 4, duplicates="drop")
-        return column
+            column = pd.Series(as_levels(self.subjects[name]))
+        return column.take(self._subject[table.index]).set_axis(table.index)
 
     @property
     def _subject(self) -> Ints:
@@ -105,10 +114,15 @@ class Audit:
             facts.append(f"In no window: {count(self.n_unscheduled, 'value')}")
         keys = ["visit", "last_value", "event"][: 2 + (self.occasions["event"].nunique() > 1)]
         tables = {f"By {key.replace('_', ' ')}": self.rates(key) for key in keys}
+        times = self.occasions["time"].groupby(level=1).agg(["min", "max"])
+        if (times["min"] == times["max"]).all():
+            tables["By visit"].index = [f"{j} (at {time:g})" for j, time in times["min"].items()]
+        tables = {heading: table for heading, table in tables.items() if len(table)}
         note = (
-            "'missing' is the share of the visits due that were missed or lost. If it varies with "
-            "the last value, the values are not missing completely at random. No table can tell "
-            "MAR from MNAR. A last value of NaN means that there is none yet."
+            "'missing' is the share of the visits due that were missed or lost. By last value, "
+            "only those that follow an observed visit count. If the share varies with that value, "
+            "beyond what covariates explain, the values are not missing completely at random. No "
+            "table can tell MAR from MNAR."
         )
         return Summary(f"Missing values of {self.marker}", [], facts, tables, [note])
 
@@ -162,8 +176,8 @@ def audit(
     cohort = check_cohort(X, y)
     require_known("visit-level column", marker, cohort.visits.table.columns)
     plan, has_value = read_plan(schedule, terminal, cohort), cohort.filled(marker)
-    found = classify(plan, cohort, has_value)
-    values = pd.Series(cohort.column(marker, categorical=not holds_numbers(cohort.raw(marker))))
+    values = _read(cohort.raw(marker))
+    found = classify(plan, cohort, has_value, pd.factorize(values, sort=True)[0][has_value])
     columns = {
         "time": plan.time,
         "status": pd.Categorical.from_codes(found.status, STATUSES),
@@ -175,6 +189,15 @@ def audit(
     )
     unscheduled = int((has_value & (plan.occasion_of(cohort.visits) < 0)).sum())
     return Audit(marker, pd.DataFrame(columns, index), cohort.subjects, unscheduled)
+
+
+def _read(column: pd.Series) -> pd.Series:
+    """Return a column as numbers or as levels, however it is stored."""
+    return pd.Series(as_numbers(column) if holds_numbers(column) else as_levels(column))
+
+
+def _has_many_values(column: pd.Series) -> bool:
+    return bool(column.dtype.kind == "f" and column.nunique() > _MOST_LEVELS)
 
 
 def _first_event(cohort: Cohort) -> pd.Categorical:

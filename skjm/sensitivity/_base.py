@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -14,7 +16,7 @@ from skjm._data.cohort import check_cohort
 from skjm._estimators.missingness import Missingness, transformed, unwrap
 from skjm._estimators.mixed_base import RandomEffectsEstimator
 from skjm._estimators.summary import Summary
-from skjm.sensitivity._tipping import Sweep, tipping_points
+from skjm.sensitivity._tipping import Sweep, describe, tipping_points
 
 
 class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
@@ -23,6 +25,8 @@ class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     targets: Any
     results_: pd.DataFrame
+    converged_: bool
+    _alerts: list[str]
     _sweeps: list[Sweep]
 
     def _missingness(self) -> Missingness:
@@ -44,9 +48,13 @@ class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
         )
         return base_model(self.estimator_, X)
 
-    def _record_input(self, X: pd.DataFrame) -> None:
-        self.n_features_in_, self.feature_names_in_ = X.shape[1], X.columns.to_numpy(object)
-        self.missingness_ = self._missingness()
+    def _record_outcome(self, X: pd.DataFrame, alerts: list[str]) -> None:
+        """Record the input and the assumption, and warn of any fits that failed."""
+        self.n_features_in_ = X.shape[1]
+        self.feature_names_in_ = X.columns.map(str).to_numpy(object)
+        self.missingness_, self._alerts, self.converged_ = self._missingness(), alerts, not alerts
+        if alerts:
+            warnings.warn(alerts[0], ConvergenceWarning, stacklevel=3)
 
     def tipping_point(self, null: float = 0.0) -> pd.DataFrame:
         """Find where each target's interval crosses the null value.
@@ -59,27 +67,22 @@ class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
         -------
         DataFrame
             Indexed by (target, scenario). ``tipping_point`` is the parameter's value at the
-            crossing nearest to neutral, interpolated between the values tried; if there is none,
-            it is NaN and ``status`` is ``"not reached"``. A two-way grid has a row for each
-            ``given`` value of its second parameter.
+            crossing nearest to neutral, interpolated between the values tried. If there is none,
+            it is NaN, and ``status`` is ``"not reached"``; or ``"unknown"`` if a fit failed or
+            the values do not span the neutral one. A two-way grid has a row for each ``given``
+            value of its second parameter.
         """
         check_is_fitted(self)
         return tipping_points(self.results_, self._sweeps, null)
 
     def _summary(
-        self, title: str, alerts: list[str], facts: list[str], columns: list[str], notes: list[str]
+        self, title: str, facts: list[str], columns: list[str], notes: list[str]
     ) -> Summary:
         results = self.results_[["estimate", "se", "lower", "upper", "p", *columns]]
         tables = {str(t): results.xs(t, level="target") for t in results.index.unique("target")}
-        points = self.tipping_point().groupby(level=[0, 1], sort=False) if self._sweeps else []
-        for (target, name), rows in points:
-            found = [
-                (status if pd.isna(value) else f"{value:.4g}")
-                + ("" if pd.isna(given) else f" given {given:g}")
-                for given, value, status in rows.itertuples(index=False)
-            ]
-            notes = [*notes, f"Tipping point of {target}, {name}: {'; '.join(found)}."]
-        return Summary(title, alerts, facts, tables, [*notes, self.missingness_.statement])
+        notes = [*notes, *(describe(self.tipping_point(), self._sweeps) if self._sweeps else [])]
+        title += "" if self.converged_ else " (NOT CONVERGED)"
+        return Summary(title, self._alerts, facts, tables, [*notes, self.missingness_.statement])
 
 
 def base_model(estimator: Any, X: Any) -> tuple[Any, pd.DataFrame]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from skjm._data.cohort import Cohort
+from skjm._data.cohort import Cohort, Places
 from skjm._engine import trajectories
 from skjm._engine.kriging import Kriging
 from skjm._engine.posterior import Posterior
@@ -74,11 +74,10 @@ class Draw:
             for marker, at in zip(model.markers, places, strict=True)
         ]
 
-    def mean(self, gaps: Gaps, reference: Mapping[str, Any], time: Floats | None = None) -> Floats:
-        """Return the fixed effects' part of some gaps, in another group or at other times."""
-        places = replace(gaps.places, cohort=_as_group(gaps.places.cohort, reference))
-        if time is not None:
-            places = replace(places, time=time)
+    def mean(self, gaps: Gaps, reference: Mapping[str, Any], at: Places | None = None) -> Floats:
+        """Return the fixed effects' part of some gaps, in another group or at other places."""
+        places = gaps.places if at is None else at
+        places = replace(places, cohort=_as_group(places.cohort, reference))
         return gaps.marker.fixed(places) @ self.theta[gaps.marker.columns]
 
     def moments(self, gaps: Gaps) -> tuple[Floats, Floats]:

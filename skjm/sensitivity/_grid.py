@@ -11,9 +11,7 @@ import pandas as pd
 
 from skjm._model.schedule import listed
 from skjm.sensitivity._scenario_base import Sum, as_sum
-from skjm.sensitivity._tipping import Sweep
-
-MOST_SCENARIOS = 2500
+from skjm.sensitivity._tipping import MOST_SCENARIOS, Sweep
 
 
 def expand(scenarios: Any) -> tuple[dict[str, Sum], list[Sweep]]:
@@ -32,13 +30,21 @@ def expand(scenarios: Any) -> tuple[dict[str, Sum], list[Sweep]]:
                 raise ValueError(f"Two scenarios are both called {name!r}. Give one a name=.")
             found[name] = Sum(parts)
             families[axes, repr([part._without_value() for part in each.parts])].append(name)
-    sweeps = []
-    for (axes, _), names in families.items():
-        grid = pd.DataFrame([[part._value for part in found[n].parts] for n in names], names)
-        if 1 <= len(varied := grid.columns[grid.nunique() > 1]) <= 2:
-            neutral = [found[names[0]].parts[j]._neutral for j in varied]
-            grid = grid[varied].set_axis(range(len(varied)), axis=1)
-            sweeps.append(Sweep(" + ".join(axes), [axes[j] for j in varied], neutral, grid))
+    sweeps = [each for key, names in families.items() if (each := _sweep(key[0], names, found))]
     if len({sweep.name for sweep in sweeps}) < len(sweeps):
         raise ValueError("Two ranges of scenarios have the same label. Give one a name=.")
     return found, sweeps
+
+
+def _sweep(axes: tuple[str, ...], names: list[str], found: dict[str, Sum]) -> Sweep | None:
+    """Return the sweep of some scenarios that differ only in values, if in one or two."""
+    grid = pd.DataFrame([[part._value for part in found[name].parts] for name in names], names)
+    if not 1 <= len(varied := grid.columns[grid.nunique() > 1]) <= 2:
+        return None
+    parts = found[names[0]].parts
+    grid, neutral = grid[varied].set_axis(range(len(varied)), axis=1), parts[varied[0]]._neutral
+    is_alone = all(part._is_neutral for j, part in enumerate(parts) if j != varied[0])
+    unchanged = [name for name, each in found.items() if each._is_neutral]
+    if len(varied) == 1 and is_alone and unchanged and neutral not in grid[0].to_numpy():
+        grid.loc[unchanged[0]] = neutral  # such as Neutral(), which lies on every such line
+    return Sweep(" + ".join(axes), [axes[j] for j in varied], neutral, grid)

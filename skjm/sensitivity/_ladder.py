@@ -13,18 +13,19 @@ from tqdm.auto import tqdm
 
 from skjm._data.cohort import Cohort, check_cohort
 from skjm._data.messages import count, require_known
+from skjm._data.tables import as_listed
 from skjm._engine.inference import check_level
 from skjm._estimators.gee import GEEEstimator
 from skjm._estimators.joint import JointModelEstimator
 from skjm._estimators.lmm import LMMEstimator
-from skjm._estimators.summary import Summary, p_value
+from skjm._estimators.summary import Summary
 from skjm._model.markers import parse_markers
 from skjm._model.schedule import listed, read_plan
 from skjm._model.transitions import expand_structure
 from skjm._typing import Seed
 from skjm.sensitivity._draw import seeds
 from skjm.sensitivity._grid import expand
-from skjm.sensitivity._link_test import link_tests, with_last_values
+from skjm.sensitivity._link_test import Verdict, link_tests, with_last_values
 from skjm.sensitivity._pattern_mixture import PatternMixtureSensitivity
 from skjm.sensitivity._unseen import as_data
 
@@ -50,7 +51,8 @@ class Ladder:
     notes : list of str
         The reasons, in words.
     estimators : dict
-        The fitted models, by their names in the table.
+        The fitted models, by their names in the table. A model "+ last value" reads a column that
+        only the ladder's own copy of the data has.
     sensitivity : PatternMixtureSensitivity or None
         The fitted scenarios.
 
@@ -79,13 +81,16 @@ class Ladder:
             .swaplevel()[_COLUMNS]
             for target, rows in self.table.groupby(level="target", sort=False)
         }
+        facts = []
         if len(self.link_tests):
+            facts.append(f"Favoured by the observed data: {self.recommended}")
             tables["Likelihood-ratio tests"] = self.link_tests
-        fits = [*self.estimators.values(), *filter(None, [self.sensitivity])]
-        alerts = [alert for fit in fits for alert in fit.summary().alerts]
-        statements = dict.fromkeys(fit.missingness_.statement for fit in fits)
-        facts = [f"Favoured by the observed data: {self.recommended}"]
-        return Summary("The missingness ladder", alerts, facts, tables, [*self.notes, *statements])
+        fits = list(self.estimators.items())
+        fits += [] if self.sensitivity is None else [("Scenarios", self.sensitivity)]
+        alerts = [f"{name}: {alert}" for name, fit in fits for alert in fit.summary().alerts]
+        statements = dict.fromkeys(fit.missingness_.statement for _, fit in fits)
+        title = "The missingness ladder" + (" (NOT CONVERGED)" if alerts else "")
+        return Summary(title, alerts, facts, tables, [*self.notes, *statements])
 
     def plot(self, target: str | None = None, *, ax: Any = None) -> Any:
         """Draw the estimates down the ladder, and return the :class:`~skjm.plot.LadderDisplay`."""
@@ -264,30 +269,21 @@ def _test_links(result: Ladder, names: list[str], cohort: Cohort, alpha: float, 
     extended, columns = with_last_values(cohort, fits[names[0]]._model.markers)
     for name in names:
         if fits[name].missingness_.assumption == "XMAR":
-            tables[name], adjusted = link_tests(fits[name], extended, columns)
-            plain, given, last = tables[name]["p"]
-            evidence = f"p: {p_value(plain)} without the last value, {p_value(given)} with it"
-            if np.isnan(given):
-                verdict = "could not be tested with the last observed value, so it is not favoured"
-            elif given >= alpha and plain < alpha:
+            tests = link_tests(fits[name], extended, columns)
+            tables[name], verdict = tests.table, tests.verdict(alpha)
+            result.notes.append(tests.sentence(name, verdict))
+            if verdict is Verdict.EXPLAINED_AWAY:
                 result.explained_away.append(name)
-                verdict = (
-                    "is explained away by the last observed value. The events may follow what was "
-                    "observed, which is MAR, and this joint model is then biased"
-                )
-            elif given >= alpha:
-                verdict = "is not supported by the data"
-            elif last < alpha:
-                fits[both := f"{name} + last value"] = adjusted
-                favoured.append(both)
-                verdict = f"holds, but the last observed value matters too, so prefer {both!r}"
-            else:
+            elif verdict is Verdict.HOLDS:
                 favoured.append(name)
-                verdict = "holds with the last observed value in the hazard"
-            result.notes.append(f"The link of {name!r} {verdict} ({evidence}).")
+            elif verdict is Verdict.BOTH_MATTER:
+                favoured.append(both := f"{name} + last value")
+                if both in fits:
+                    raise ValueError(f"{both!r} names a model that the ladder adds. Rename yours.")
+                fits[both] = tests.adjusted
         bar.update()
     if tables:
-        result.link_tests = pd.concat(tables, names=["model", "hypothesis"])
+        result.link_tests = as_listed(pd.concat(tables, names=["model", "hypothesis"]))
     result.recommended = next(iter(favoured), MIXED)
     result.notes.append("No data can test MNAR, and agreement of MAR and XMAR says nothing of it.")
     return extended if len(fits) > 2 + len(names) else cohort
@@ -310,4 +306,4 @@ def _scenario_rows(fitted: PatternMixtureSensitivity, taken: Any) -> dict[str, p
 def _stack(tables: Mapping[str, pd.DataFrame], targets: list[str]) -> pd.DataFrame:
     table = pd.concat(tables, names=["model", "target"]).swaplevel()
     table = table.reindex(columns=["assumption", *_COLUMNS, "monte_carlo_error", "estimand"])
-    return table.loc[[(target, name) for target in targets for name in tables]]
+    return as_listed(table.loc[[(target, name) for target in targets for name in tables]])

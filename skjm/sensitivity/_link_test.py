@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from sklearn.base import clone
 
 from skjm._data.cohort import Cohort, Places
 from skjm._engine.workers import quiet
+from skjm._estimators.summary import p_value
 from skjm._model.schedule import insert_visits
 from skjm._typing import Floats
 from skjm.sensitivity._unseen import as_data
@@ -25,11 +27,48 @@ TESTS = ("no link", "no link, given the last value", "no last value, given the l
 _EVENTS_FOR_A_CURVE = 100
 
 
+class Verdict(Enum):
+    """What the tests say of a link."""
+
+    NOT_CONVERGED = "is not favoured, since that model did not converge"
+    UNTESTED = "could not be tested with the last observed value, so it is not favoured"
+    EXPLAINED_AWAY = (
+        "is explained away by the last observed value. The events may follow what was observed, "
+        "which is MAR, and this joint model is then biased"
+    )
+    UNSUPPORTED = "is not supported by the data"
+    BOTH_MATTER = "holds, but the last observed value matters too, so the model with both is added"
+    HOLDS = "holds with the last observed value in the hazard"
+
+
 class LinkTests(NamedTuple):
     """Three likelihood-ratio tests, and the joint model that has the last value as well."""
 
     table: pd.DataFrame
     adjusted: Any
+    converged: bool  # the model as it was given
+
+    def verdict(self, alpha: float) -> Verdict:
+        """Judge the link at a significance level."""
+        plain, given, last = self.table["p"]
+        if not self.converged:
+            return Verdict.NOT_CONVERGED
+        if np.isnan(given):
+            return Verdict.UNTESTED
+        if given >= alpha:
+            return Verdict.EXPLAINED_AWAY if plain < alpha else Verdict.UNSUPPORTED
+        return Verdict.BOTH_MATTER if last < alpha else Verdict.HOLDS
+
+    def sentence(self, name: str, verdict: Verdict) -> str:
+        """Return a verdict with its evidence."""
+        evidence = [
+            f"{p_value(p)} {words} the last value"
+            for p, words in zip(self.table["p"][:2], ("without", "with"), strict=True)
+            if not np.isnan(p)
+        ]
+        return f"The link of {name!r} {verdict.value}" + (
+            f" (p: {', '.join(evidence)})." if evidence else "."
+        )
 
 
 def with_last_values(cohort: Cohort, markers: list[Any]) -> tuple[Cohort, dict[str, str]]:
@@ -76,30 +115,33 @@ def link_tests(fitted: Any, cohort: Cohort, columns: Mapping[str, str]) -> LinkT
     model, data = fitted._model, (*as_data(cohort), cohort.weights)
     read = {name for hazard in model.hazards for name in hazard.covariates.visit_level}
     markers = [m for m in model.markers if not read.intersection(m.response.variables)]
-    plain = adjusted = separate = _variant(fitted, data, link="none")
-    if not markers:  # the hazard has the last value already
-        adjusted = fitted
+    own, plain = fitted if fitted.converged_ else None, _variant(fitted, data, link="none")
+    pairs = [(None, None), (own, plain), (None, None)]  # if the hazard has the last value already
     for curved in (True, False) if markers else ():
-        hazards = {}
-        for hazard in model.hazards:
-            own = (
-                fitted.hazard[hazard.name] if isinstance(fitted.hazard, Mapping) else fitted.hazard
-            )
-            bends = curved and hazard.n_events >= _EVENTS_FOR_A_CURVE
-            terms = [
-                f"ns({columns[m.name]}, df=3)"
-                if bends and not m.family.has_rows
-                else columns[m.name]
-                for m in markers
-            ]
-            hazards[hazard.name] = " + ".join([own, *terms])
+        hazards = {
+            hazard.name: _with_terms(fitted.hazard, hazard, markers, columns, curved)
+            for hazard in model.hazards
+        }
         separate = _variant(fitted, data, hazard=hazards, link="none")
         adjusted = _variant(fitted, data, hazard=hazards)
+        pairs = [(own, plain), (adjusted, separate), (adjusted, own)]
         if separate is not None and adjusted is not None:
             break
-    pairs = (fitted if fitted.converged_ else None, plain), (adjusted, separate), (adjusted, fitted)
     rows = [_likelihood_ratio(*pair) for pair in pairs]
-    return LinkTests(pd.DataFrame(rows, pd.Index(TESTS), ["statistic", "df", "p"]), adjusted)
+    table = pd.DataFrame(rows, pd.Index(TESTS), ["statistic", "df", "p"])
+    return LinkTests(table, pairs[1][0], fitted.converged_)
+
+
+def _with_terms(
+    given: Any, hazard: Any, markers: list[Any], columns: Mapping[str, str], curved: bool
+) -> str:
+    """Return a hazard's formula with the markers' last values added."""
+    curved = curved and hazard.n_events >= _EVENTS_FOR_A_CURVE
+    terms = [
+        f"ns({columns[m.name]}, df=3)" if curved and not m.family.has_rows else columns[m.name]
+        for m in markers
+    ]
+    return " + ".join([given[hazard.name] if isinstance(given, Mapping) else given, *terms])
 
 
 def _variant(fitted: Any, data: tuple[Any, ...], **changes: Any) -> Any:
@@ -114,7 +156,7 @@ def _variant(fitted: Any, data: tuple[Any, ...], **changes: Any) -> Any:
 
 
 def _likelihood_ratio(larger: Any, smaller: Any) -> tuple[float, float, float]:
-    if larger is None or smaller is None or larger is smaller:
+    if larger is None or smaller is None:
         return np.nan, np.nan, np.nan
     statistic = max(2 * (larger.log_likelihood_ - smaller.log_likelihood_), 0)
     df = larger.n_parameters_ - smaller.n_parameters_

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
@@ -10,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from skjm._data.cohort import Cohort, check_cohort
 from skjm._data.messages import count, refuse, require_known
+from skjm._data.tables import as_listed
 from skjm._engine.inference import check_level
 from skjm._engine.workers import quiet, spread
 from skjm._estimators.base import RegressionEstimator
@@ -162,9 +161,9 @@ class PatternMixtureSensitivity(SensitivityEstimator):
             running = spread(Analysis.run, task, each_seed, self.n_jobs)
             done = dict(tqdm(running, "Imputations", len(each_seed), disable=not self.verbose))
         by_scenario = zip(*(done[j] for j in range(len(done))), strict=True)
-        self._record(dict(zip(scenarios, by_scenario, strict=True)), changed)
+        alerts = self._record(dict(zip(scenarios, by_scenario, strict=True)), changed)
         self.n_imputed_, self._n_left_out = sum(map(len, first.values)), task.imputer.n_left_out
-        self._record_input(X)
+        self._record_outcome(X, alerts)
         return self
 
     def _prepare(
@@ -195,9 +194,10 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         limits = _limits(self.bounds, imputer)
         return Analysis(imputer, scenarios, self.analysis, occasions, self.targets, limits)
 
-    def _record(self, refits: Mapping[str, tuple[Refit, ...]], changed: list[int]) -> None:
+    def _record(self, refits: Mapping[str, tuple[Refit, ...]], changed: list[int]) -> list[str]:
+        """Pool the refits, and return a message for each scenario in which some failed."""
         tables: dict[str, pd.DataFrame] = {}
-        self._alerts: list[str] = []
+        alerts = []
         for (name, each), n_changed in zip(refits.items(), changed, strict=True):
             good = [refit.table for refit in each if refit.table is not None]
             if n_failed := len(each) - len(good):
@@ -205,7 +205,7 @@ class PatternMixtureSensitivity(SensitivityEstimator):
                 message = f"Under {name!r}, {n_failed} of {len(each)} refits failed: {reason}"
                 if len(good) < 2 and not tables:
                     raise ValueError(message)
-                self._alerts.append(message)
+                alerts.append(message)
             table = (
                 pool(good, self.level) if len(good) > 1 else next(iter(tables.values())) * np.nan
             )
@@ -216,12 +216,10 @@ class PatternMixtureSensitivity(SensitivityEstimator):
                 n_impossible=np.nan if self.bounds is None else impossible,
                 n_extreme=extreme,
             )
-        self.results_ = pd.concat(tables, names=["scenario", "target"])
-        self.converged_ = not self._alerts
-        if self._alerts:
-            warnings.warn(self._alerts[0], ConvergenceWarning, stacklevel=3)
+        self.results_ = as_listed(pd.concat(tables, names=["scenario", "target"]))
         fits = [refit.estimator for refit in next(iter(refits.values())) if refit.table is not None]
         self._tables, self._pooled = [fit.coef_table() for fit in fits], _average(fits)
+        return alerts
 
     def coef_table(self, level: float = 0.95) -> pd.DataFrame:
         """Return all the analysis's coefficients under the first scenario, as :func:`pool` does."""
@@ -253,13 +251,14 @@ class PatternMixtureSensitivity(SensitivityEstimator):
         facts = [f"{self.n_imputations:,} imputations of {count(self.n_imputed_, 'missing value')}"]
         if self._n_left_out:
             facts.append(f"Left out, as by the model: {count(self._n_left_out, 'late visit')}")
-        impossible = self.results_["n_impossible"].groupby(level="scenario", sort=False).first()
-        notes = [
-            f"Under {name!r}, each imputation has about {number:.3g} values outside the bounds."
-            for name, number in impossible[impossible > 0].nlargest(5).items()
-        ]
-        columns = ["monte_carlo_error", "n_changed"]
-        return self._summary("Pattern-mixture scenarios", self._alerts, facts, columns, notes)
+        columns, notes = ["monte_carlo_error", "n_changed"], []
+        if (impossible := self.results_["n_impossible"]).max() > 0:
+            columns.append("n_impossible")
+            notes.append(
+                "n_impossible is the mean number of imputed values outside the bounds. It is "
+                f"largest under {impossible.idxmax()[0]!r}."
+            )
+        return self._summary("Pattern-mixture scenarios", facts, columns, notes)
 
     def _missingness(self) -> Missingness:
         base = get_missingness(getattr(self, "estimator_", self.estimator))

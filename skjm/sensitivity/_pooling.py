@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from skjm._engine.inference import wald_table
 
 
-def pool(tables: Sequence[pd.DataFrame], level: float = 0.95) -> pd.DataFrame:
+def pool(tables: Iterable[pd.DataFrame], level: float = 0.95) -> pd.DataFrame:
     """Combine the analyses of several imputed data sets by Rubin's rules.
 
     Parameters
@@ -36,6 +36,7 @@ def pool(tables: Sequence[pd.DataFrame], level: float = 0.95) -> pd.DataFrame:
     >>> pool(tables)[["estimate", "se"]].round(3).values.tolist()
     [[2.0, 1.528]]
     """
+    tables = list(tables)
     if (m := len(tables)) < 2:
         raise ValueError(f"Rubin's rules need two or more imputations, not {m}.")
     index = tables[0].index

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from skjm._data.cohort import Cohort
-from skjm._data.columns import label
+from skjm._data.columns import as_levels, holds_numbers, label
 from skjm._data.messages import require_known
 from skjm._model.schedule import ROUNDING, listed
 from skjm._typing import Bools, Floats
 from skjm.sensitivity._draw import Draw
+from skjm.sensitivity._tipping import read_values
 from skjm.sensitivity._unseen import Gaps, Imputer
 
 COMMON = """subgroup : dict, optional
@@ -37,6 +38,8 @@ def has_level(cohort: Cohort, name: str, levels: list[Any]) -> Bools:
     """Tell which subjects have one of some levels, each of which must occur."""
     require_known("subject-level column", name, cohort.subjects.columns)
     column, wanted = cohort.column(name, categorical=True), list(map(label, levels))
+    if holds_numbers(cohort.raw(name)) and not any(isinstance(level, str) for level in wanted):
+        column = as_levels(pd.Series(cohort.column(name)))  # even if they are stored as text
     for level in wanted:
         require_known(f"level of {name!r}", level, column.categories)
     return np.asarray(column.isin([each for each in column.categories if each in wanted]))
@@ -70,13 +73,17 @@ class Scenario:
 
     def __post_init__(self) -> None:
         if self._parameter is not None:
-            values = listed(self._value)
-            if not values or not all(isinstance(v, Real) and np.isfinite(float(v)) for v in values):
-                raise ValueError(f"{self._parameter} must be a finite number, or a list of them.")
-        for name in ("subgroup", "reference"):
-            if not isinstance(getattr(self, name, None), Mapping | None):
+            values = read_values(self._parameter, self._value)
+            if isinstance(self._value, Iterator):  # which can be read only once
+                object.__setattr__(self, self._parameter, values)
+        for name, kinds in (("subgroup", Mapping | None), ("reference", Mapping)):
+            if not isinstance(getattr(self, name, {}), kinds):
                 raise TypeError(f"{name} must map columns to levels, such as {{'arm': 'placebo'}}.")
-        if len(limits := self._limits) != 2 or not 0 <= limits[0] < limits[1]:
+        for name in ("reason", "marker"):
+            if not listed(getattr(self, name)):
+                raise ValueError(f"{name} must be a name, or a list of one or more.")
+        are_numbers = all(isinstance(limit, Real) for limit in self._limits)
+        if not (are_numbers and len(limits := self._limits) == 2 and 0 <= limits[0] < limits[1]):
             raise ValueError(f"window must be a length or (from, to), not {self.window!r}.")
 
     def __repr__(self) -> str:
@@ -158,6 +165,11 @@ class Scenario:
         aimed = gaps.lost | self.intermittent
         for name, levels in (self.subgroup or {}).items():
             aimed &= has_level(cohort, name, listed(levels))[subject]
+            gaps.places.refuse(
+                ~cohort.filled(name)[subject],
+                f"{name!r}, which defines a scenario's subgroup, is missing",
+                "Fill it in, or give those subjects a level of their own.",
+            )
         if self.reason is None:
             entry = np.zeros(len(cohort)) if cohort.entry is None else cohort.entry
             start = np.where(np.isnan(gaps.since), entry[subject], gaps.since)

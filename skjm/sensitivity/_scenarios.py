@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class SlopeChange(Scenario):
 
     Parameters
     ----------
-    change : float or list of float
+    delta : float or list of float
         Per unit of time.
     %(common)s
 
@@ -73,14 +73,14 @@ class SlopeChange(Scenario):
     --------
     >>> from skjm.sensitivity import SlopeChange
     >>> SlopeChange(-0.2, reason="withdrawal")
-    SlopeChange(change=-0.2, reason='withdrawal')
+    SlopeChange(delta=-0.2, reason='withdrawal')
     """
 
-    change: Any
-    _wording, _parameter = "Slope changed by {}", "change"
+    delta: Any
+    _wording, _parameter = "Slope changed by {}", "delta"
 
     def _change(self, draw: Draw, j: int, clock: Clock, aimed: Bools) -> Floats:
-        return self.change * clock.spent
+        return self.delta * clock.spent
 
 
 def _check_reference(reference: Mapping[str, Any], gaps: Gaps) -> None:
@@ -99,7 +99,8 @@ class FasterDecline(Scenario):
     """Decline ``factor`` times as fast as a reference group during the window.
 
     Every later value gets ``factor − 1`` times the reference group's mean change over the part of
-    the window that has passed. The loss persists, and a factor of 1 is neutral.
+    the window that has passed, with visit-level covariates held still. The loss persists, and a
+    factor of 1 is neutral.
 
     Parameters
     ----------
@@ -125,10 +126,8 @@ class FasterDecline(Scenario):
 
     def _change(self, draw: Draw, j: int, clock: Clock, aimed: Bools) -> Floats:
         _check_reference(self.reference, gaps := draw.imputer.gaps[j])
-        start, stop = (
-            draw.mean(gaps, self.reference, np.where(aimed, time, gaps.places.time))
-            for time in (clock.opens, clock.opens + clock.spent)
-        )
+        times = np.where(aimed, [clock.opens, clock.opens + clock.spent], gaps.places.time)
+        start, stop = (draw.mean(gaps, self.reference, replace(gaps.places, time=t)) for t in times)
         return (self.factor - 1) * (stop - start)
 
 
@@ -184,7 +183,8 @@ class CopyIncrements(JumpToReference):
         jump, gaps = super()._change(draw, j, clock, aimed), draw.imputer.gaps[j]
         has_value = aimed & ~np.isnan(gaps.since)
         start = np.where(has_value, clock.opens, gaps.places.time)
-        kept = draw.mean(gaps, {}, start) - draw.mean(gaps, self.reference, start)
+        then = replace(gaps.places, time=start, visit=None, as_of=np.nextafter(start, np.inf))
+        kept = draw.mean(gaps, {}, then) - draw.mean(gaps, self.reference, then)
         return jump + kept * (has_value & clock.inside)
 
 

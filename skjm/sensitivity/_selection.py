@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -10,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from skjm._data.cohort import Cohort, check_cohort
 from skjm._data.messages import count
+from skjm._data.tables import as_listed
 from skjm._engine.dropout import decisions, fit_staying
 from skjm._engine.inference import check_level, wald_table
 from skjm._engine.optimise import Point, maximise
@@ -27,11 +26,10 @@ from skjm._model.formula import parse_terms
 from skjm._model.schedule import add_planned, classify, insert_visits, listed, read_plan
 from skjm._typing import Floats
 from skjm.sensitivity._base import SensitivityEstimator, marker_terms
-from skjm.sensitivity._tipping import Sweep
+from skjm.sensitivity._tipping import Sweep, read_values
 from skjm.sensitivity._unseen import fill
 
-MOST_VALUES = 1000
-STEEPEST = 10  # log odds per residual SD, up to which the quadrature is accurate
+STEEPEST = 10  # log odds per SD of an unseen value, up to which the quadrature is accurate
 
 
 class DiggleKenwardSensitivity(SensitivityEstimator):
@@ -48,7 +46,8 @@ class DiggleKenwardSensitivity(SensitivityEstimator):
         For one marker, with any residual. It is fitted by maximum likelihood, not REML, with
         model-based standard errors.
     gamma : float or list of float
-        Log odds of being *observed* per unit of the formula's left side. Zero is MAR.
+        Log odds of being *observed* per unit of the formula's left side. Zero is MAR. The limit
+        is 10 per standard deviation of an unseen value, given its subject's observed ones.
     schedule : list of float, DataFrame or Schedule
         The planned visits.
     terminal : str or list of str
@@ -119,9 +118,7 @@ class DiggleKenwardSensitivity(SensitivityEstimator):
             A weight of 2 counts a subject twice.
         """
         check_level(self.level)
-        gammas = np.unique(np.array(listed(self.gamma), np.float64))
-        if not (0 < len(gammas) <= MOST_VALUES and np.isfinite(gammas).all()):
-            raise ValueError(f"gamma must be from 1 to {MOST_VALUES:,} finite numbers.")
+        gammas = np.unique(read_values("gamma", self.gamma))
         inner = unwrap(self.estimator)[1]
         if not isinstance(inner, LMMEstimator) or len(listed(inner.marker)) != 1:
             raise TypeError("The selection model needs an LMMEstimator of one marker.")
@@ -132,17 +129,21 @@ class DiggleKenwardSensitivity(SensitivityEstimator):
         if contrasts[:, ~base._estimates.is_coefficient].any():
             raise ValueError("The targets of a selection model must be the marker's coefficients.")
         spread = base._model.markers[0].spread
-        if np.abs(gammas).max() * base.residual_sd_.iloc[0] > STEEPEST:
-            raise ValueError(
-                f"gamma is over {STEEPEST} per residual standard deviation, the limit. It is in "
-                "log odds per unit of the marker."
-            )
         with serial_blas():
             likelihood, start = self._bind(base, check_cohort(seen, y, sample_weight))
+            steepest = STEEPEST / (likelihood.widest(start) * spread)
+            if np.abs(gammas).max() > steepest:
+                raise ValueError(
+                    f"gamma goes beyond ±{steepest:.3g}, the limit: {STEEPEST} per standard "
+                    "deviation of an unseen value. It is in log odds per unit of the marker."
+                )
             points = _profile(likelihood, start, gammas * spread)
         contrasts = np.pad(contrasts, ((0, 0), (0, len(start) - contrasts.shape[1])))
         self._record(points, gammas, spread, contrasts, pd.Index(names, name="target"))
-        self._record_input(X)
+        failed = ", ".join(f"{gamma:g}" for gamma in gammas if points[gamma * spread] is None)
+        self._record_outcome(
+            X, [f"The fit did not converge at gamma = {failed}."] if failed else []
+        )
         return self
 
     def _bind(self, base: Any, cohort: Cohort) -> tuple[SelectionLikelihood, Floats]:
@@ -197,25 +198,27 @@ class DiggleKenwardSensitivity(SensitivityEstimator):
         if (mar := points[0]) is None:
             raise ValueError("The selection model did not converge under MAR. Simplify the model.")
         tables = {float(gamma): table(points[gamma * spread]) for gamma in gammas}
-        self.results_ = pd.concat(tables, names=["gamma", "target"])
+        self.results_ = as_listed(pd.concat(tables, names=["gamma", "target"]))
         # The score stays zero as γ moves, so the estimates move by the information's inverse
         # times the score's derivative in γ (Troxel, Ma and Heitjan 2004).
         isni = contrasts @ mar.covariance @ mar.evaluation.hessian[:, -1] * spread
         self.isni_ = table(mar)[["estimate", "se"]].assign(isni=isni)
         self.isni_["gamma_for_one_se"] = self.isni_["se"] / self.isni_["isni"].abs()
         grid = pd.DataFrame({0: gammas}, gammas)
-        self._sweeps = [Sweep("gamma", ["gamma"], [0.0], grid)] if len(gammas) > 1 else []
-        failed = [float(gamma) for gamma in gammas if points[gamma * spread] is None]
-        self.converged_ = not failed
-        self._alerts = [f"The fit did not converge at gamma in {failed}."] if failed else []
-        for message in self._alerts:
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        self._sweeps = [Sweep("gamma", ["gamma"], 0.0, grid)] if len(gammas) > 1 else []
 
     def summary(self) -> Summary:
         """Return the results, the local index and any tipping points, as text or HTML."""
         check_is_fitted(self)
-        facts = [f"{count(self._n_dropouts, 'dropout')}; the rows are values of gamma"]
-        summary = self._summary("Diggle-Kenward selection model", self._alerts, facts, [], [])
+        facts = [
+            count(self._n_dropouts, "dropout"),
+            "Rows are values of gamma: the rise in the log odds of staying per unit of the marker",
+        ]
+        note = (
+            "isni is the estimate's derivative in gamma at zero, and gamma_for_one_se the gamma "
+            "that would move it by one standard error at that rate."
+        )
+        summary = self._summary("Diggle-Kenward selection model", facts, [], [note])
         return replace(summary, tables={**summary.tables, "Local sensitivity": self.isni_})
 
     def _missingness(self) -> Missingness:

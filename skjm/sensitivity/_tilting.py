@@ -21,7 +21,10 @@ def tilt(values: Floats, mean: Floats, sd: Floats, log_odds: Callable[[Floats], 
     for rows in np.array_split(np.arange(len(values)), len(values) // _BATCH + 1):
         grid = mean[rows, None] + sd[rows, None] * _MIDDLES
         with np.errstate(all="ignore"):
-            mass = softmax(_LOG_MASS - np.asarray(log_odds(grid), np.float64), axis=1)
+            odds = np.asarray(log_odds(grid.ravel()), np.float64)
+            if odds.size != grid.size:
+                raise ValueError("The selection function must return one number for each value.")
+            mass = softmax(_LOG_MASS - odds.reshape(grid.shape), axis=1)
         if not (mass[:, [0, -1]] < 1e-7).all():
             raise ValueError(
                 "The selection function is undefined for some values of the marker, or moves them "

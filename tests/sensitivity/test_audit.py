@@ -6,6 +6,7 @@ import pytest
 
 import skjm
 from skjm.sensitivity import Schedule, audit
+from tests.trials import WEEKS, trial
 
 VISITS = {
     "complete": [0, 1.1, 1.9, 3],
@@ -67,9 +68,16 @@ def test_rates_count_only_the_visits_that_were_due():
     assert result.rates()["missing"].tolist() == pytest.approx([1 / 6, 3 / 6, 3 / 5, 2 / 4])
     assert result.rates("arm").loc["b"].tolist() == pytest.approx([3, 0, 6, 3, 6 / 9])
     assert result.rates("event").loc["death"].tolist() == [1, 0, 1, 2, 0.5]
-    assert result.rates("last_value").loc[9.0, "lost"] == 2
+    assert result.rates("last_value").loc[9.0, "lost"] == 1  # one dropout, however long
     assert result.rates(["arm", "visit"]).loc[("a", 2), "missed"] == 1
     assert "12 observed, 1 missed, 8 lost, 3 not due" in repr(result)
+
+
+@pytest.mark.parametrize(("previous", "low", "high"), [(0, 0, 0.012), (0.5, 0.1, 1)])
+def test_rates_vary_with_the_last_value_only_if_dropout_does(previous, low, high):
+    """The scores fall with time, so late visits have low ones and many absentees."""
+    result = audit(trial(20_000, 0, previous=previous)[0], marker="score", schedule=WEEKS)
+    assert low < np.ptp(result.rates("last_value")["missing"]) < high
 
 
 @pytest.mark.parametrize(
@@ -81,6 +89,9 @@ def test_rates_count_only_the_visits_that_were_due():
         ({"schedule": [0, np.nan]}, "missing or infinite"),
         ({"schedule": []}, "from 1 to"),
         ({"schedule": [365, 730]}, "in the unit of 't'"),
+        ({"schedule": [0, 365, 730]}, "after the first. Check that it is in the unit of 't'"),
+        ({"schedule": Schedule([0, 1], follow_up=[3] * 6)}, "one time, or the name"),
+        ({"schedule": Schedule([0, 1], follow_up="score")}, "Unknown subject-level column"),
         ({"schedule": Schedule([0, 1], window=-1)}, "not negative"),
         ({"schedule": pd.DataFrame({"id": ["gap"], "t": [0]})}, "no visits for 5 subjects"),
         ({"subjects": SUBJECTS.assign(death=1, end=1.5)}, "after a terminal event for 2 subjects"),
