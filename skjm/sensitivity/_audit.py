@@ -177,6 +177,13 @@ def audit(
     require_known("visit-level column", marker, cohort.visits.table.columns)
     plan, has_value = read_plan(schedule, terminal, cohort), cohort.filled(marker)
     values = _read(cohort.raw(marker))
+    if not has_value.any():
+        raise ValueError(f"Marker {marker!r} has no values.")
+    cohort.at_visits(np.arange(len(values))).refuse(
+        values.isin([-np.inf, np.inf]).to_numpy(),
+        f"{marker!r} is infinite",
+        "Correct those values, or leave them empty.",
+    )
     found = classify(plan, cohort, has_value, pd.factorize(values, sort=True)[0][has_value])
     columns = {
         "time": plan.time,

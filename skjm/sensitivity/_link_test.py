@@ -19,6 +19,8 @@ from sklearn.base import clone
 from skjm._data.cohort import Cohort, Places
 from skjm._engine.workers import quiet
 from skjm._estimators.summary import p_value
+from skjm._model.formula import INTERCEPT
+from skjm._model.links import parse_link
 from skjm._model.schedule import insert_visits
 from skjm._typing import Floats
 from skjm.sensitivity._unseen import as_data
@@ -74,7 +76,7 @@ class LinkTests(NamedTuple):
 def with_last_values(cohort: Cohort, markers: list[Any]) -> tuple[Cohort, dict[str, str]]:
     """Add a visit-level column of each marker's last value, and return their names by marker.
 
-    Before a subject's first value, the mean of the first values stands in.
+    It counts from the mean of the first values, which stands in before a subject's own.
     """
     names, everyone = {}, np.arange(len(cohort))
     for j, marker in enumerate(markers):
@@ -83,9 +85,9 @@ def with_last_values(cohort: Cohort, markers: list[Any]) -> tuple[Cohort, dict[s
             name += "_"
         seen = marker.observe(cohort)
         time = _in_force_from(cohort, cohort.at_visits(seen.visit))
-        first = seen.values[np.diff(seen.subject, prepend=-1) > 0].mean()
         values = pd.Series(seen.values).groupby([seen.subject, time]).mean()
-        start = pd.Series(first, pd.MultiIndex.from_arrays([everyone, np.zeros(len(cohort))]))
+        values -= values.groupby(level=0).first().mean()
+        start = pd.Series(0.0, pd.MultiIndex.from_arrays([everyone, np.zeros(len(cohort))]))
         values = pd.concat([values, start[~start.index.isin(values.index)]])
         cohort, rows = insert_visits(
             cohort, *(values.index.get_level_values(k).to_numpy() for k in (0, 1))
@@ -115,14 +117,17 @@ def link_tests(fitted: Any, cohort: Cohort, columns: Mapping[str, str]) -> LinkT
     model, data = fitted._model, (*as_data(cohort), cohort.weights)
     read = {name for hazard in model.hazards for name in hazard.covariates.visit_level}
     markers = [m for m in model.markers if not read.intersection(m.response.variables)]
-    own, plain = fitted if fitted.converged_ else None, _variant(fitted, data, link="none")
+    unlinked = {h.name: _without_link(_option(fitted.link, h)) for h in model.hazards}
+    own, plain = fitted if fitted.converged_ else None, _variant(fitted, data, link=unlinked)
     pairs = [(None, None), (own, plain), (None, None)]  # if the hazard has the last value already
     for curved in (True, False) if markers else ():
         hazards = {
-            hazard.name: _with_terms(fitted.hazard, hazard, markers, columns, curved)
+            hazard.name: _with_terms(
+                _option(fitted.hazard, hazard), hazard, markers, columns, curved
+            )
             for hazard in model.hazards
         }
-        separate = _variant(fitted, data, hazard=hazards, link="none")
+        separate = _variant(fitted, data, hazard=hazards, link=unlinked)
         adjusted = _variant(fitted, data, hazard=hazards)
         pairs = [(own, plain), (adjusted, separate), (adjusted, own)]
         if separate is not None and adjusted is not None:
@@ -132,8 +137,18 @@ def link_tests(fitted: Any, cohort: Cohort, columns: Mapping[str, str]) -> LinkT
     return LinkTests(table, pairs[1][0], fitted.converged_)
 
 
+def _option(given: Any, hazard: Any) -> Any:
+    return given[hazard.name] if isinstance(given, Mapping) else given
+
+
+def _without_link(link: str) -> str:
+    """Keep only a frailty: it ties the events to each other, and not to the markers."""
+    kept = any(head.kind == "frailty" and term == INTERCEPT for head, term in parse_link(link))
+    return "frailty" if kept else "none"
+
+
 def _with_terms(
-    given: Any, hazard: Any, markers: list[Any], columns: Mapping[str, str], curved: bool
+    given: str, hazard: Any, markers: list[Any], columns: Mapping[str, str], curved: bool
 ) -> str:
     """Return a hazard's formula with the markers' last values added."""
     curved = curved and hazard.n_events >= _EVENTS_FOR_A_CURVE
@@ -141,7 +156,7 @@ def _with_terms(
         f"ns({columns[m.name]}, df=3)" if curved and not m.family.has_rows else columns[m.name]
         for m in markers
     ]
-    return " + ".join([given[hazard.name] if isinstance(given, Mapping) else given, *terms])
+    return " + ".join([given, *terms])
 
 
 def _variant(fitted: Any, data: tuple[Any, ...], **changes: Any) -> Any:

@@ -104,6 +104,19 @@ def test_reference_based_means_are_those_of_carpenter_roger_and_kenward(s):
         assert_allclose(s.change(scenario(PLACEBO)), (kept - benefit) * s.lost, atol=1e-10)
 
 
+def test_increments_are_copied_when_a_covariate_stands_for_time():
+    """A trial's formula often has the visit's name in place of its time."""
+    visits, subjects = trial_tables(150, 5, previous=0.5)
+    planned = pd.DataFrame({"week": WEEKS, "visit": list("abcde")})
+    X, _ = nest(visits.merge(planned), subjects)
+    models = (
+        skjm.LMMEstimator(f"score ~ {term} * arm", random="1").fit(X)
+        for term in ("visit", "C(week)")
+    )
+    options = {"schedule": planned, "scenario": CopyIncrements(PLACEBO)}
+    assert_allclose(*(wide(next(impute(model, X, **options))) for model in models), atol=1e-6)
+
+
 def test_gamma_is_a_shift_by_each_values_own_variance_and_numerical_tilting_agrees(s):
     variance = np.array([each for _, each in s.conditionals()])
     assert np.ptp(variance[s.lost]) > 0.5
@@ -139,6 +152,7 @@ def test_a_quadratic_selection_gives_the_normal_that_completing_the_square_does(
         (CopyIncrements({"arm": 7}), "Unknown level of 'arm' 7"),
         (CopyReference({"site": 0}), "sets no column that the formula"),
         (Selection(1, function=np.log), "undefined for some values"),
+        (Selection(1, function=np.mean), "one number for each value"),
         (Selection(-5, function=np.square), "over 7 standard deviations"),
     ],
 )
@@ -151,8 +165,12 @@ def test_malformed_scenarios_are_refused_when_made():
     for options in ({"delta": np.nan}, {"delta": []}, {"delta": "1"}, {"delta": 1, "window": -1}):
         with pytest.raises(ValueError, match="must be"):
             Shift(**options)
-    with pytest.raises(TypeError, match="must map columns to levels"):
-        JumpToReference("placebo")
+    for options in ({"window": "1"}, {"reason": []}, {"delta": range(10**12)}):
+        with pytest.raises(ValueError, match="must be"):
+            Shift(**{"delta": 1, **options})
+    for reference in ("placebo", None):
+        with pytest.raises(TypeError, match="must map columns to levels"):
+            JumpToReference(reference)
 
 
 def test_nothing_is_imputed_after_death_unless_asked(pbc, pbc_model):
@@ -188,6 +206,27 @@ def test_a_joint_model_imputes_the_values_that_attrition_hid():
         assert_array_equal(long["practice_x"], long["practice_y"])
         errors.append((long["cognition_x"] - long["cognition_y"])[long["t"] > 2].mean())
     assert abs(errors[0]) < 0.03 < 0.06 < errors[1]
+
+
+def test_values_that_a_joint_model_leaves_out_stay_unless_they_are_dropped():
+    visits, subjects = trial_tables(150, 5)
+    late = subjects[subjects["left"] & (subjects["end"] < 3)].assign(week=3.0, score=0.25)
+    tables = pd.concat([visits, late[visits.columns]]), subjects.assign(death=False, last=4.0)
+    model, options = skjm.JointModelEstimator(FORMULA, hazard="1"), {"terminal": []}
+
+    X, y = skjm.from_long(*tables, id="id", time="week", events={"left": "end", "death": "last"})
+    model.set_params(structure=[skjm.Transition("left")]).fit(X, y)
+    assert f"Left out: {len(late)} visits" in str(model.summary())
+    completed = wide(next(impute(model, X, y, schedule=WEEKS, **options)))
+    assert completed.notna().all(axis=None)
+    assert (completed.loc[late["id"], 3] == 0.25).all()
+
+    model.set_params(late_visits="drop")
+    dropped, clean = (
+        wide(next(impute(model.fit(*data), *data, schedule=WEEKS, **options)))
+        for data in (nest(tables[0], subjects), nest(visits, subjects))
+    )
+    assert_allclose(dropped, clean)
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "ordinal", "poisson"])

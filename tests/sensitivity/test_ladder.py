@@ -5,9 +5,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 import skjm
+from skjm._engine.findings import Finding
 from skjm.sensitivity import Neutral, Shift, ladder
+from tests.studies import study
 from tests.trials import FORMULA, SLOPE, WEEKS, linked_trial, nest, trial, trial_tables, within
 
 JOINT = skjm.JointModelEstimator(FORMULA, hazard="arm", link="random_effects")
@@ -67,6 +70,44 @@ def test_when_both_matter_the_joint_model_with_the_last_value_is_favoured():
     assert result.recommended == "Joint model + last value"
     estimates = result.table.loc["week", "estimate"]
     assert estimates["No change"] == pytest.approx(estimates[result.recommended], abs=0.03)
+
+
+def test_a_frailty_that_only_the_events_share_is_no_link():
+    X, y, _ = study(1000, 0, link=0, frailty={"a": 1.5, "b": 1.5})
+    joint = skjm.JointModelEstimator(
+        "y0 ~ t + x",
+        hazard="x",
+        link="value + frailty",
+        structure=[skjm.Transition("a"), skjm.Transition("b")],
+        baseline_hazard="weibull",
+    )
+    result = ladder(joint, X, y, targets="t")
+    assert result.link_tests["df"].tolist()[:2] == [2, 2]
+    assert result.recommended == "Mixed model"
+
+
+def test_a_hazard_that_has_the_last_value_is_tested_given_it():
+    joint = clone(JOINT).set_params(hazard="score")
+    result = ladder(joint, *trial(500, 1, previous=1.5), targets="week")
+    assert result.link_tests["p"].notna().tolist() == [False, True, False]
+    assert "without the last value" not in result.notes[0]
+
+
+class Unsettled(skjm.JointModelEstimator):
+    """Fails to converge with a link, unless the hazard has the last value."""
+
+    def _record(self, cohort, estimates, findings):
+        if self.hazard == "arm" and self.link == "random_effects":
+            findings = [Finding("not converged", "Still moving.")]
+        super()._record(cohort, estimates, findings)
+
+
+def test_a_joint_model_that_did_not_converge_is_never_favoured():
+    with pytest.warns(ConvergenceWarning, match="Still moving"):
+        result = ladder(Unsettled(**JOINT.get_params()), *linked_trial(600, 2), targets="week")
+    assert result.link_tests["p"].iloc[1] < 0.01
+    assert result.recommended == "Mixed model"
+    assert "WARNING: Joint model: Still moving." in repr(result)
 
 
 def test_all_rungs_use_the_same_visits():

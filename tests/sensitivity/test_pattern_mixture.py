@@ -98,6 +98,17 @@ def test_separate_scenarios_that_differ_in_one_value_form_a_sweep(data):
     assert "Tipping point of week:arm" in fitted.summary()._repr_html_()
 
 
+def test_a_crossing_before_the_first_value_tried_is_not_called_unreached(data):
+    def tipping(scenarios):
+        return analyse(scenarios, targets="week:arm").fit(*data).tipping_point().iloc[0]
+
+    far = Shift([-2, -2.5], subgroup=TREATED)
+    expected = tipping(Shift([0, -2, -2.5], subgroup=TREATED))["tipping_point"]
+    assert -2 < expected < 0
+    assert tipping([Neutral(), far])["tipping_point"] == pytest.approx(expected)
+    assert tipping(Shift([-6, -8], subgroup=TREATED))["status"] == "unknown"
+
+
 @pytest.mark.slow
 def test_jump_to_reference_matches_rbmi(reference):
     X, _ = skjm.from_long(*reference.tables("antidepressant"), id="id", time="week")
@@ -215,6 +226,8 @@ def test_failed_refits_are_counted_and_never_pooled(data):
     assert model.results_["estimate"].isna().tolist() == [False, True]
     assert not model.converged_
     assert "WARNING" in str(model.summary())
+    assert "NOT CONVERGED" in model.summary().title
+    assert model.tipping_point()["status"].item() == "unknown"
 
 
 @pytest.mark.parametrize(
@@ -228,6 +241,12 @@ def test_failed_refits_are_counted_and_never_pooled(data):
         ({"terminal": "left"}, "changes none of the 0 missing values"),
         ({"estimator": GEEEstimator(FORMULA)}, "no distribution for the unseen values"),
         ({"estimator": clone(JOINT).set_params(hazard="score")}, "would count as observed"),
+        ({"analysis": clone(JOINT).set_params(hazard="score")}, "would count as observed"),
+        (
+            {"estimator": LMMEstimator("sqrt(score + 9) ~ week"), **LAST_VISIT},
+            "give no value of 'score', so the analysis would ignore them",
+        ),
+        ({**LAST_VISIT, "analysis_visits": 0}, "reads none of the .* that 'Shift by 1' changes"),
         ({"analysis": LMMEstimator("score ~ dose")}, "Unknown column 'dose'"),
         ({**LAST_VISIT, "analysis_visits": 5}, "Unknown planned time 5"),
         ({"analysis_visits": 4}, "Give analysis="),

@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 
 from skjm import GEEEstimator, LMMEstimator
 from skjm.sensitivity import DiggleKenwardSensitivity
-from tests.trials import FORMULA, SLOPE, WEEKS, nest, trial, trial_tables, wide, within
+from tests.trials import FORMULA, SLOPE, WEEKS, nest, tables, trial, trial_tables, wide, within
 
 
 def analyse(gamma, estimator=None, **options):
@@ -91,10 +91,21 @@ def test_units_weights_gaps_and_absent_subjects():
     assert_allclose(found.iloc[0, :2] / 1e6, expected.iloc[0, :2], rtol=1e-5)
 
 
+def test_the_limit_on_gamma_follows_the_spread_of_the_unseen_values():
+    """With next to no noise, the second value is still as uncertain as the slope: SD 0.3."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(200, 1)) + rng.normal(0, 0.3, (200, 1)) * WEEKS
+    values[:40, 1:] = np.nan
+    X, _ = nest(*tables(values + rng.normal(0, 0.01, values.shape)))
+    with pytest.raises(ValueError, match=r"beyond ±3\d\.?\d?, the limit"):
+        analyse(100, LMMEstimator("score ~ week")).fit(X)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"gamma": [np.nan]}, "finite numbers"),
+        ({"gamma": "1"}, "finite numbers"),
         ({"gamma": 100}, "the limit"),
         ({"estimator": GEEEstimator(FORMULA)}, "needs an LMMEstimator"),
         ({"targets": "residual_sd"}, "marker's coefficients"),
