@@ -6,6 +6,7 @@ probabilities of being observed (Robins, Rotnitzky and Zhao 1995). No ``R`` is e
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,14 @@ def _scaled(rows: Floats, factors: Floats) -> Floats:
     return rows if (factors == 1).all() else rows * factors[:, None]
 
 
+class Leverage(NamedTuple):
+    """A direction of the coefficients that leans on one subject."""
+
+    subject: int
+    share: float  # of the information in that direction
+    parts: Floats  # of each term's variance that lie along it
+
+
 class Independence:
     """Estimating equations for rows sorted by subject, under the working correlation ``R = I``.
 
@@ -35,12 +44,8 @@ class Independence:
     def __init__(
         self, design: Floats, values: Floats, subject: Ints, weights: Floats, inflation: Floats
     ) -> None:
-        self.design, self.subject, self.weights, self.inflation = (
-            design,
-            subject,
-            weights,
-            inflation,
-        )
+        self.design, self.subject = design, subject
+        self.weights, self.inflation = weights, inflation
         self.data = np.column_stack([design, values])
         self.right = _scaled(self.data, inflation)
         self.counted, self.seen = weights[subject], (inflation > 0).astype(float)
@@ -71,6 +76,25 @@ class Independence:
         """Return the correlation of some residuals, which are zero where there is no value."""
         return 0.0
 
+    def leverages(self, own: Floats, least: float, terms: Floats) -> Iterator[Leverage]:
+        """Yield each direction in which a subject holds over ``least`` of the information.
+
+        That is judged under independence. ``own`` is each subject's weight as one unit of the
+        sample, and the rows of ``terms`` are the contrasts to report on.
+        """
+        sizes, axes = np.linalg.eigh(self.total[:, :-1])
+        squares = np.einsum("ij,ij->i", self.design, self.design) * self.inflation
+        bound = own * np.bincount(self.subject, squares, len(own)) / sizes[0]
+        whiten = axes / np.sqrt(sizes)
+        terms = terms @ whiten
+        terms /= np.linalg.norm(terms, axis=1, keepdims=True)
+        for i in np.flatnonzero(bound > least).tolist():  # few, as the design is standardised
+            rows = slice(*self.offsets[i : i + 2])
+            block = np.sqrt(own[i] * self.inflation[rows, None]) * self.design[rows] @ whiten
+            _, roots, directions = np.linalg.svd(block, full_matrices=False)
+            for j in np.flatnonzero(roots**2 > least):
+                yield Leverage(i, roots[j] ** 2, (terms @ directions[j]) ** 2)
+
 
 class Exchangeable(Independence):
     """The same correlation between any two values of a subject."""
@@ -79,7 +103,11 @@ class Exchangeable(Independence):
         self.counts, seen = np.diff(self.offsets), self.sums(self.seen)
         self.pairs = self.weights @ (seen * (seen - 1))
         self.left_sums, self.right_sums = self.sums(self.left), self.sums(self.right)
-        self.lowest = -_HIGHEST / max(self.counts.max() - 1, 1)
+        # R is singular at −1 / (most − 1), where the longest records would get all the weight.
+        # At this limit, their values count twice as much as those of a record of the usual length.
+        most = self.counts.max()
+        usual = np.average(self.counts, weights=self.weights * (self.counts > 0))
+        self.lowest = -_HIGHEST / max(2 * most - usual - 1, 1)
 
     def _share(self, alpha: float) -> Floats:
         return alpha / (1 + (self.counts - 1) * alpha)
@@ -146,7 +174,7 @@ class Solution(NamedTuple):
 
     coefficients: Floats
     correlation: float
-    variance: float
+    variance: float  # of the residuals, weighted like the equations
     bread: Floats  # takes a row of scores to its influence on the coefficients
     scores: Floats  # by subject
     converged: bool
@@ -167,8 +195,8 @@ def solve(equations: Independence) -> Solution:
         if converged := abs(following - alpha) < 1e-6:
             break
         alpha = following
-    scores = equations.sums(
-        equations.design, equations.solve(alpha, residuals * equations.inflation)
-    )
+    inflated = residuals * equations.inflation
+    scores = equations.sums(equations.design, equations.solve(alpha, inflated))
+    variance = float(counted @ (inflated * residuals) / (counted @ equations.inflation))
     bread = np.linalg.inv(cross[:, :size]).T
     return Solution(beta, alpha, variance, bread, scores, converged, wanted != following)

@@ -9,21 +9,24 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from skjm._data.cohort import Cohort, Places, check_cohort
-from skjm._data.messages import count, require_known
+from skjm._data.messages import count, require_known, who
 from skjm._engine.dropout import decisions, inverse_probabilities
-from skjm._engine.estimating import CORRELATIONS, Solution, solve
+from skjm._engine.estimating import CORRELATIONS, Independence, Solution, solve
 from skjm._engine.findings import Finding
 from skjm._engine.inference import Estimates, sandwich
 from skjm._engine.threads import serial_blas
 from skjm._estimators.base import RegressionEstimator
 from skjm._estimators.missingness import Missingness, assume
+from skjm._estimators.summary import number
+from skjm._estimators.weights import training_cohort
 from skjm._model.formula import parse_terms
 from skjm._model.markers import parse_markers
 from skjm._model.model import Model
-from skjm._model.schedule import add_planned, classify, is_missing, read_plan
-from skjm._typing import Floats, Ints
+from skjm._model.schedule import OBSERVED, ROUNDING, add_planned, classify, read_plan
+from skjm._typing import Bools, Floats, Ints
 
 _FEW_SUBJECTS = 40
+_DOMINANT = 0.45  # one subject's share of the information about a term
 _HEAVY = 20  # an inverse probability above which one value stands for too many
 
 
@@ -65,8 +68,9 @@ class GEEEstimator(RegressionEstimator):
     terminal : str or list of str, optional
         The events in ``y`` after which no value exists. They are not weighted away.
     standard_errors : {"sandwich", "sampling"}, default="sandwich"
-        Whether ``sample_weight`` counts subjects or holds sampling weights. Both allow for the
-        dropout model having been estimated.
+        Whether ``sample_weight`` counts subjects or holds sampling weights, whose scale does not
+        matter. Both allow for the dropout model having been estimated. A term that one subject
+        alone determines has no standard error.
     landmark, window : float, optional
         Defaults for :meth:`predict`.
 
@@ -77,6 +81,7 @@ class GEEEstimator(RegressionEstimator):
     correlation_ : float
         The working correlation's parameter.
     residual_sd_ : Series
+        Of the values around the fitted mean, under any dropout weights.
     largest_weight_ : float
         The largest inverse probability of having stayed.
     converged_ : bool
@@ -128,7 +133,8 @@ class GEEEstimator(RegressionEstimator):
         require_known("standard_errors", self.standard_errors, ["sandwich", "sampling"])
         if self.dropout is None and self.schedule is not None:
             raise ValueError("schedule= serves the dropout weights. Give dropout= as well.")
-        cohort = check_cohort(X, None if self.dropout is None else y, sample_weight)
+        y = None if self.dropout is None else y
+        cohort = training_cohort(X, y, sample_weight, self.standard_errors)
         marker, *others = parse_markers(self.marker, "0")
         if others or marker.family != "gaussian":
             raise ValueError("GEEEstimator takes one Gaussian marker. Fit each by itself.")
@@ -139,20 +145,23 @@ class GEEEstimator(RegressionEstimator):
             # The equations are solved for standardised steps from the least-squares fit.
             start, scale = model.start[shown], model.scale[np.ix_(shown, shown)]
             data = rows.design @ scale, rows.values - rows.design @ start, rows.subject
-            solution = solve(CORRELATIONS[self.correlation](*data, cohort.weights, rows.inflation))
+            equations = CORRELATIONS[self.correlation](*data, cohort.weights, rows.inflation)
+            solution = solve(equations)
             covariance = scale @ self._covariance(solution, rows, cohort.weights) @ scale.T
+            notes, unreliable = self._dominant_subjects(equations, scale, cohort)
         self.correlation_, self.largest_weight_ = solution.correlation, float(rows.inflation.max())
         self.residual_sd_ = pd.Series({marker.name: np.sqrt(solution.variance)})
-        values, failed = start + scale @ solution.coefficients, not solution.converged
-        estimates = Estimates(
-            model.labels[shown], values, covariance, shown[shown], np.full(len(values), failed)
+        values, unreliable = (
+            start + scale @ solution.coefficients,
+            unreliable | (not solution.converged),
         )
+        estimates = Estimates(model.labels[shown], values, covariance, shown[shown], unreliable)
         self._record_input(X)
-        self._record(cohort, estimates, self._judge(solution, rows, cohort.weights))
+        self._record(cohort, estimates, self._judge(solution, rows, cohort.weights) + notes)
         return self
 
     def _rows(self, cohort: Cohort) -> _Rows:
-        """Return a row for each value and, under weights, for each missing one."""
+        """Return a row for each value and, under weights, for each planned visit without one."""
         marker, seen = self._marker, self._marker.observe(cohort)
         if seen.subject[0] == seen.subject[-1] or not marker.fixed.names:
             raise ValueError(f"GEE needs a term, and values of {marker.name!r} from two subjects.")
@@ -167,10 +176,15 @@ class GEEEstimator(RegressionEstimator):
             inflation, scores = inverse_probabilities(made, cohort, seen.visit)
             rows = rows._replace(inflation=inflation, dropout_scores=scores)
             if self.correlation != "independence":
-                # R must span the missing visits too, or it would depend on the dropout.
-                missing = is_missing(occasions.status)
-                planned, added = add_planned(cohort, plan, missing, marker.fixed.visit_level)
-                places = planned.at_visits(added[missing])
+                # R spans every planned visit from entry on, also those after a death. Otherwise it
+                # would depend on when the subject left, and bias the mean of those who remain.
+                unseen = (occasions.status != OBSERVED) & (
+                    plan.time <= plan.time[plan.due].max(initial=0)
+                )
+                if cohort.entry is not None:
+                    unseen &= plan.time * ROUNDING >= cohort.entry[plan.subject]
+                planned, added = add_planned(cohort, plan, unseen, marker.fixed.visit_level)
+                places = planned.at_visits(added[unseen])
                 rows, time = rows.extend(marker.fixed(places), places), np.append(time, places.time)
         elif self.correlation != "ar1":
             return rows
@@ -185,6 +199,30 @@ class GEEEstimator(RegressionEstimator):
             root = (weights if self.standard_errors == "sampling" else np.sqrt(weights))[:, None]
             scores = scores - known @ np.linalg.lstsq(known * root, scores * root, rcond=1e-8)[0]
         return sandwich(solution.bread, scores, weights, self.standard_errors)
+
+    def _dominant_subjects(
+        self, equations: Independence, scale: Floats, cohort: Cohort
+    ) -> tuple[list[Finding], Bools]:
+        """Report terms that rest on one or two subjects, and mark those that rest on one.
+
+        A subject pulls such a term to itself, which hides its residuals from the sandwich.
+        """
+        weights = cohort.weights
+        own = weights if self.standard_errors == "sampling" else np.minimum(weights, 1)
+        names, subjects = np.array(self._marker.fixed.names), []
+        weak, alone = np.zeros((2, len(names)), bool)
+        for subject, share, parts in equations.leverages(own, _DOMINANT, scale):
+            affected = parts > 0.1
+            weak, alone = weak | affected, alone | (affected & (share > 0.99))
+            subjects += [subject] if affected.any() else []
+        if not subjects:
+            return [], alone
+        message = (
+            f"The estimate of {', '.join(map(repr, names[weak][:6].tolist()))} rests largely on "
+            f"{who(cohort.ids[subjects])}, so the sandwich standard error is too small; where one "
+            "subject decides it, none is given. Merge rare levels, or use a mixed model."
+        )
+        return [Finding("few subjects", message)], alone
 
     def _judge(self, solution: Solution, rows: _Rows, weights: Floats) -> list[Finding]:
         measured = np.bincount(rows.subject, rows.inflation, len(weights)) > 0
@@ -250,10 +288,12 @@ class GEEEstimator(RegressionEstimator):
 
     def _describe(self) -> tuple[str, list[str], dict[str, pd.DataFrame]]:
         name, independent = self._marker.name, self.correlation == "independence"
+        between = "between successive visits" if self.correlation == "ar1" else "within a subject"
         facts = [
             f"{count(round(self._marker.n_values), 'value')} of {name}",
             f"Working correlation: {self.correlation}"
-            + ("" if independent else f", {self.correlation_:.3f}"),
+            + ("" if independent else f", {self.correlation_:.3f} {between}"),
+            f"Residual SD {number(self.residual_sd_.iloc[0])}",
             f"Standard errors: {self.standard_errors}",
         ]
         if self.dropout is not None:

@@ -107,6 +107,48 @@ def test_death_is_not_weighted_away():
     assert_allclose(weighted.params_, GEEEstimator(FORMULA).fit(X).params_, atol=1e-3)
 
 
+@pytest.mark.parametrize("correlation", CORRELATIONS)
+def test_under_any_correlation_the_weighted_means_are_those_of_the_living(correlation):
+    """Death depends on the score. The weights are equal within a week, so they cancel."""
+    visits, subjects = trial_tables(600, 5, previous=0.8)
+    subjects["died"] = subjects["left"] & (subjects["id"] % 3 > 0)
+    X, y = skjm.from_long(visits, subjects, id="id", time="week", events={"died": "end"})
+    schedule = skjm.sensitivity.Schedule(WEEKS, follow_up=4)
+    options = {"dropout": "1", "schedule": schedule, "terminal": "died"}
+    model = GEEEstimator("score ~ 0 + C(week)", correlation=correlation, **options).fit(X, y)
+    assert_allclose(model.params_, visits.groupby("week")["score"].mean())
+
+
+def test_the_weighted_residual_sd_is_that_of_the_whole_cohort():
+    model = GEEEstimator(FORMULA, **WEIGHTED).fit(*trial(20_000, 3, previous=0.5, odds=1.2))
+    truth = np.sqrt(1 + 0.3**2 * np.mean(WEEKS**2) + 0.7**2)
+    assert model.residual_sd_["score"] == pytest.approx(truth, rel=0.02)
+
+
+@pytest.mark.parametrize("correlation", CORRELATIONS)
+def test_a_term_that_rests_on_one_subject_has_no_standard_error(data, correlation):
+    """That subject's residuals sum to zero, so the sandwich would take its mean as known."""
+    X, _ = nest(*data)
+    model = GEEEstimator("score ~ week + rare", correlation=correlation)
+    assert model.fit(X.assign(rare=X.index == 7)).coef_table()["se"].isna().tolist() == [0, 0, 1]
+    assert "'rare' rests largely on 1 subject (first: id 7)" in model.findings_[0].message
+    assert model.fit(X.assign(rare=X.index.isin([7, 8]))).coef_table()["se"].notna().all()
+    assert [finding.kind for finding in model.findings_] == ["few subjects"]
+    assert not model.fit(X.assign(rare=X.index < 20)).findings_
+
+
+def test_a_negative_correlation_does_not_hand_the_fit_to_the_longest_record():
+    """For independent values of unit variance, the mean's error is one over their number's root."""
+    rng = np.random.default_rng(0)
+    ids = np.append(np.repeat(np.arange(1, 1001), 5), np.zeros(200, int))
+    visits = pd.DataFrame({"id": ids, "week": rng.random(5200), "score": rng.normal(size=5200)})
+    visits["score"] -= 0.03 * visits.groupby("id")["score"].transform("mean")
+    X, _ = skjm.from_long(visits, id="id", time="week")
+    model = GEEEstimator("score ~ 1", correlation="exchangeable").fit(X)
+    assert [finding.kind for finding in model.findings_] == ["boundary"]
+    assert model.coef_table()["se"].iloc[0] == pytest.approx(5200**-0.5, rel=0.2)
+
+
 @pytest.mark.parametrize("options", [{}, WEIGHTED])
 @pytest.mark.parametrize("correlation", CORRELATIONS)
 def test_untidy_input_and_weights_give_the_same_answer(data, correlation, options):
