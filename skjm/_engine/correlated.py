@@ -18,9 +18,11 @@ from skjm._data.ragged import group_offsets
 from skjm._engine.block import Evaluation
 from skjm._engine.findings import Finding
 from skjm._engine.fit import Optimum, Progress
+from skjm._engine.flatness import reach_ridge
 from skjm._engine.likelihood import Likelihood
 from skjm._engine.optimise import Point, maximise
-from skjm._model.residuals import AutoregressiveModel, CorrelatedModel
+from skjm._model.markers import Observations
+from skjm._model.residuals import AutoregressiveModel, CorrelatedModel, UnstructuredModel
 from skjm._typing import Floats, Ints
 
 CELLS = 2_000_000  # of the largest array made for one batch of subjects
@@ -43,7 +45,7 @@ class Batch(NamedTuple):
         return root @ root.swapaxes(1, 2) + model.serial(theta, self.lag)
 
 
-def batches(model: CorrelatedModel, cohort: Cohort) -> tuple[Any, list[Batch]]:
+def batches(model: CorrelatedModel, cohort: Cohort) -> tuple[Observations, list[Batch]]:
     """Return the marker's observations, and the subjects that have any in batches."""
     seen, places = model.observe(cohort)
     offsets, loadings, found = group_offsets(seen.subject, len(cohort)), model.loadings(places), []
@@ -150,7 +152,7 @@ class CorrelatedLikelihood(Likelihood):
 def fit_correlated(
     likelihood: CorrelatedLikelihood, start: Any, reml: bool, progress: Progress
 ) -> tuple[Optimum, list[Finding]]:
-    """Maximise the likelihood, and report a serial correlation that ends on its boundary."""
+    """Maximise the likelihood, and report a covariance that ends on its boundary."""
     model = likelihood.model
 
     def objective(theta: Floats) -> Evaluation:
@@ -160,10 +162,16 @@ def fit_correlated(
 
     def climb(theta: Floats, scale: Floats) -> Optimum:
         point = Point(theta, likelihood.require_finite(objective(theta)), scale)
-        return Optimum(*maximise(objective, point, 1e-6))
+        return reach_ridge(objective, Optimum(*maximise(objective, point, 1e-6)))
 
     optimum = climb(model.start if start is None else model.absorb(start, model.start), model.scale)
     theta = optimum.point.theta
+    if isinstance(model, UnstructuredModel) and model.is_singular(theta):
+        message = (
+            "The residuals' covariance is singular: too few subjects have values at the same "
+            "occasions. Leave out the sparse occasions, or use residual='ar1'."
+        )
+        return optimum, [Finding("not identified", message)]
     if not isinstance(model, AutoregressiveModel) or model.on_grid:
         return optimum, []
     if not optimum.point.undetermined[model.rho] or model.correlation(theta, model.step) > 1e-3:

@@ -12,9 +12,11 @@ import pandas as pd
 from skjm._data.cohort import Cohort, check_cohort
 from skjm._data.messages import require_known
 from skjm._engine import reml
+from skjm._engine.block import Evaluation
 from skjm._engine.correlated import CorrelatedLikelihood, fit_correlated
-from skjm._engine.findings import judge
+from skjm._engine.findings import FAILURES, judge
 from skjm._engine.fit import Optimum, fit
+from skjm._engine.flatness import reach_ridge, vanishing_noise
 from skjm._engine.inference import STANDARD_ERRORS, sandwich
 from skjm._engine.kriging import Kriging, simulate_correlated
 from skjm._engine.likelihood import Likelihood
@@ -23,6 +25,7 @@ from skjm._engine.prediction import Uncertainty
 from skjm._engine.threads import serial_blas
 from skjm._estimators.missingness import SUBJECT_SPECIFIC, Missingness, assume
 from skjm._estimators.mixed_base import RandomEffectsEstimator
+from skjm._estimators.weights import training_cohort
 from skjm._model.markers import parse_markers
 from skjm._model.model import Model
 from skjm._model.residuals import RESIDUALS, AutoregressiveModel, CorrelatedModel, UnstructuredModel
@@ -50,6 +53,7 @@ class LMMEstimator(RandomEffectsEstimator):
         Which random effects may be correlated.
     standard_errors : {"information", "sandwich", "sampling"}, default="information"
         Model-based, or robust with weights read as counts of subjects or as sampling weights.
+        Those are rescaled to a mean of one.
     landmark, window : float, optional
         Defaults for :meth:`predict`.
     n_jobs : int, optional
@@ -134,7 +138,7 @@ class LMMEstimator(RandomEffectsEstimator):
         """Fit; with the levels and knots of a model ``like`` this one, if it is given."""
         require_known("standard_errors", self.standard_errors, STANDARD_ERRORS)
         require_known("reml", self.reml, [True, False])
-        cohort = check_cohort(X, None, sample_weight)
+        cohort = training_cohort(X, None, sample_weight, self.standard_errors)
         with serial_blas(), self._progress() as progress:
             model = self._specify(cohort) if like is None else like._model
             likelihood = self._likelihood(model, cohort)
@@ -142,13 +146,17 @@ class LMMEstimator(RandomEffectsEstimator):
                 optimum, notes = fit_correlated(likelihood, start, self.reml, progress)
                 information: reml.Information = likelihood.information
             else:
-                optimum, notes = fit(likelihood, start, progress), []
+                optimum = fit(likelihood, start, progress)
                 information = partial(reml.information, [c.measurements for c in likelihood.chunks])
                 if self.reml:
                     optimum = self._restrict(likelihood, information, optimum)
+                else:
+                    optimum = reach_ridge(likelihood, optimum)
+                notes = vanishing_noise(model, optimum)
             covariance, df = self._covariance_and_df(likelihood, information, optimum)
         self._record_input(X)
         findings, unreliable = judge(model, optimum, len(cohort))
+        unreliable = unreliable | any(note.kind in FAILURES for note in notes)
         self._record_fit(likelihood, optimum, covariance, findings + notes, unreliable, df)
         if isinstance(model, UnstructuredModel):
             times = pd.Index(model.occasions, name=model.time)
@@ -175,17 +183,32 @@ class LMMEstimator(RandomEffectsEstimator):
         model, theta = likelihood.model, ml.point.summit
         # With 1,000 subjects to a coefficient, REML changes the Hessian by about 0.1%.
         matters = len(likelihood.cohort) < 1000 * model.is_coefficient.sum()
-        objective = reml.restricted(
+        restricted = reml.restricted(
             likelihood, information, np.flatnonzero(~model.is_coefficient & matters)
         )
-        return Optimum(*maximise(objective, Point(theta, objective(theta), model.scale), 1e-4))
+
+        def objective(theta: Floats) -> Evaluation:
+            try:
+                return restricted(theta)
+            except np.linalg.LinAlgError:  # the residual variance is on its way to zero
+                return ml.point.evaluation._replace(value=np.nan)
+
+        if not (first := objective(theta)).is_finite:
+            return Optimum(ml.point, False)
+        top = maximise(objective, Point(theta, first, model.scale), 1e-4)
+        return reach_ridge(objective, Optimum(*top))
 
     def _covariance_and_df(
         self, likelihood: Likelihood, information: reml.Information, optimum: Optimum
     ) -> tuple[Floats, reml.Satterthwaite | None]:
         theta, covariance = optimum.point.summit, optimum.point.covariance.copy()
         fixed = reml.fixed_columns(likelihood.model)
-        df = reml.Satterthwaite(fixed, *information(theta), optimum.point.covariance)
+        try:
+            df = reml.Satterthwaite(fixed, *information(theta), optimum.point.covariance)
+        except np.linalg.LinAlgError:
+            if optimum.is_maximum:
+                raise
+            return covariance, None
         # By convention the fixed effects' covariance treats the variances as known.
         covariance[fixed], covariance[:, fixed] = 0, 0
         covariance[np.ix_(fixed, fixed)] = df.fixed_covariance
@@ -208,7 +231,25 @@ class LMMEstimator(RandomEffectsEstimator):
     def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean log-likelihood per subject."""
         total = self.log_likelihood(X, y, sample_weight)
-        return total / float(len(X) if sample_weight is None else np.sum(sample_weight))
+        return total / float(self._check(X, y, sample_weight).weights.sum())
+
+    def variance_table(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the standard deviations, covariances and correlations of the random parts.
+
+        The interval of a standard deviation is symmetric on the log scale, and that of a
+        correlation on Fisher's. A standard deviation that is estimated as zero has no standard
+        error.
+        """
+        table = super().variance_table(level)
+        rows = table.index.get_level_values("term").str.startswith("corr")
+        if not rows.any():
+            return table
+        rho = table["estimate"][rows].clip(1e-12 - 1, 1 - 1e-12)
+        for side in ("lower", "upper"):
+            table.loc[rows, side] = np.tanh(
+                np.arctanh(rho) + (table[side][rows] - rho) / (1 - rho**2)
+            )
+        return table.iloc[np.argsort(pd.factorize(table.index.codes[0])[0], kind="stable")]
 
     def predict_random_effects(
         self, X: pd.DataFrame, *, landmark: Any = None, state: Any = None
@@ -246,7 +287,8 @@ class LMMEstimator(RandomEffectsEstimator):
         kind = "Restricted log-likelihood" if self.reml else "Log-likelihood"
         facts = [values, f"{kind} {self._criteria()}", f"Standard errors: {self.standard_errors}"]
         if isinstance(self._model, AutoregressiveModel):
-            facts.append(f"Residuals: AR(1); 'corr' is at a distance of {self._model.step:.4g}")
+            apart = f"{self._model.step:.4g} apart in {self._model.time!r}"
+            facts.append(f"Residuals: AR(1); 'corr' is between values {apart}")
         elif isinstance(self._model, UnstructuredModel):
             facts.append(f"Residuals: unstructured over {len(self._model.occasions)} occasions")
         return "Linear mixed model", facts, tables

@@ -16,10 +16,16 @@ from scipy.linalg import block_diag
 from skjm._data.cohort import Cohort, Places
 from skjm._model.markers import Observations, ParsedMarker
 from skjm._model.model import Model
-from skjm._typing import Floats, Ints
+from skjm._typing import Bools, Floats, Ints
 
 MOST_OCCASIONS = 25
 MOST_VISITS = 1000
+_ROUNDING = 1e-9  # times this close, such as 0.1 + 0.2 and 0.3, are the same
+
+
+def _is_later(times: Floats) -> Bools:
+    """Tell which times come after the one before by more than rounding."""
+    return np.diff(times, prepend=-np.inf) > _ROUNDING * times
 
 
 class CorrelatedModel(Model):
@@ -56,15 +62,15 @@ class CorrelatedModel(Model):
         seen = self.marker.observe(cohort)
         places = cohort.at_visits(seen.visit)
         places.refuse(
-            (np.diff(seen.subject, prepend=-1) == 0) & (np.diff(places.time, prepend=-1) == 0),
-            f"A correlated residual allows one value of {self.marker.name!r} at a time, but there "
-            "are two",
-            "Average them, or use residual='independent'.",
-        )
-        places.refuse(
             np.bincount(seen.subject)[seen.subject] > MOST_VISITS,
             f"There are over {MOST_VISITS:,} values, the limit under a correlated residual,",
             "Thin their visits, or use residual='independent'.",
+        )
+        places.refuse(
+            (np.diff(seen.subject, prepend=-1) == 0) & ~_is_later(places.time),
+            f"A correlated residual allows one value of {self.marker.name!r} at a time, but there "
+            "are two",
+            "Average them, or use residual='independent'.",
         )
         return seen, places
 
@@ -95,7 +101,9 @@ class UnstructuredModel(CorrelatedModel):
                 "An unstructured residual already holds any covariance that random effects could "
                 "add. Use random='0'."
             )
-        self.occasions, occasion = np.unique(places.time, return_inverse=True)
+        distinct = np.unique(places.time)
+        self.occasions = distinct[_is_later(distinct)]
+        occasion = np.searchsorted(self.occasions, places.time, side="right") - 1
         if (size := len(self.occasions)) > MOST_OCCASIONS:
             raise ValueError(
                 f"{self.time!r} has {size:,} distinct values, but an unstructured residual takes "
@@ -124,11 +132,11 @@ class UnstructuredModel(CorrelatedModel):
         self.start[self.factor_columns] = np.linalg.cholesky((np.eye(size) + 1) / 2)[self.free]
 
     def loadings(self, places: Places) -> Floats:
-        matches = np.isclose(places.time[:, None], self.occasions, rtol=1e-9, atol=0)
+        matches = np.isclose(places.time[:, None], self.occasions, rtol=_ROUNDING, atol=0)
         places.refuse(
             ~matches.any(axis=1),
             f"An unstructured residual exists only where {self.time!r} is one of "
-            f"{self.occasions.tolist()}, but another time is needed",
+            f"[{', '.join(f'{time:.10g}' for time in self.occasions)}], but another time is needed",
             "Use those times, or residual='ar1'.",
         )
         return matches * self.units
@@ -137,6 +145,10 @@ class UnstructuredModel(CorrelatedModel):
         """Return the covariance of the occasions."""
         root = self.units[:, None] * self.factor(theta)
         return root @ root.swapaxes(-1, -2)
+
+    def is_singular(self, theta: Floats) -> bool:
+        """Tell whether some occasions predict another to within 0.1% of its spread."""
+        return bool(np.abs(np.diag(self.factor(theta))).min() < 1e-3)
 
     def report(self, theta: Floats) -> Floats:
         values, covariance, (a, b) = theta.copy(), self.covariance(theta), self.free
@@ -167,13 +179,23 @@ class AutoregressiveModel(CorrelatedModel):
     """
 
     def _learn(self, seen: Observations, places: Places) -> None:
-        gaps = np.diff(places.time)[np.diff(seen.subject) == 0]
+        within = np.diff(seen.subject) == 0
+        gaps, weights = (
+            np.diff(places.time)[within],
+            places.cohort.weights[seen.subject[1:]][within],
+        )
         if not len(gaps):
-            raise ValueError("residual='ar1' needs subjects with two or more values.")
-        self.shortest = gaps.min()
-        steps = gaps / self.shortest
-        self.on_grid = bool(np.median(steps) < 10 and np.abs(steps - steps.round()).max() < 1e-6)
-        self.step = float(self.shortest if self.on_grid else np.median(gaps))
+            raise ValueError(
+                "No subject has two values, so there is no correlation to estimate. Use "
+                "residual='independent'."
+            )
+        shortest, median = (
+            gaps.min(),
+            np.quantile(gaps, 0.5, weights=weights, method="inverted_cdf"),
+        )
+        steps = gaps / shortest
+        self.on_grid = bool(median < 9.5 * shortest and np.abs(steps - steps.round()).max() < 1e-6)
+        self.step = float(shortest if self.on_grid else median)
         self.free, self.factor_columns = self.effects.free, np.r_[self.effects.columns].astype(int)
         (self.rho,) = self._append([*self.labels, (self.marker.name, "corr")], 1)
         self.serial_columns = np.array([self.marker.log_sd, self.rho])

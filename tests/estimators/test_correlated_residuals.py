@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
+from sklearn.exceptions import ConvergenceWarning
 
 import skjm
 from skjm import LMMEstimator
@@ -184,3 +185,39 @@ def test_an_unstructured_residual_predicts_only_at_its_occasions(data):
     X, _ = nest(*data)
     with pytest.raises(ValueError, match="exists only where 'week' is one of"):
         LMMEstimator(FORMULA, **MODELS[0]).fit(X).predict(X, landmark=1, window=0.5)
+
+
+def test_times_that_differ_by_rounding_are_one_occasion(data):
+    visits, subjects = data
+    week = np.where(visits["id"] % 2, visits["week"] * 0.1, visits["week"] / 10)
+    assert len(set(week)) > 5
+    model = LMMEstimator(FORMULA, **MODELS[0])
+    expected = model.fit(nest(*data)[0]).residual_cov_
+    assert_allclose(
+        model.fit(nest(visits.assign(week=week), subjects)[0]).residual_cov_, expected, rtol=1e-4
+    )
+
+
+def test_the_interval_of_a_correlation_is_fishers():
+    values = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.95], [0.95, 1]], 12)
+    model = LMMEstimator("score ~ C(week)", **MODELS[0]).fit(nest(*tables(values))[0])
+    z, margin = np.arctanh(np.corrcoef(values.T)[0, 1]), 1.96 / np.sqrt(11)
+    row = model.variance_table().loc["score"].loc["corr(0, 1)"]
+    assert_allclose(row[["lower", "upper"]], np.tanh([z - margin, z + margin]), rtol=1e-3)
+
+
+def test_a_singular_unstructured_covariance_is_a_failure():
+    values = np.random.default_rng(0).normal(size=(8, 1)) * [1, -0.2]
+    with pytest.warns(ConvergenceWarning) as caught:
+        model = LMMEstimator("score ~ 1", **MODELS[0]).fit(nest(*tables(values))[0])
+    assert "covariance is singular" in str(caught[-1].message)
+    assert model.coef_table()["se"].isna().all()
+
+
+def test_a_weight_of_two_counts_twice_towards_the_distance_of_the_correlation(data):
+    visits, subjects = data
+    X, _ = nest(visits.assign(week=visits["week"] * (1 + visits["id"] / 50)), subjects)
+    weights = 1 + (np.arange(120) < 50)
+    model = LMMEstimator(FORMULA, residual="ar1", random="0")
+    listed = model.fit(X.iloc[np.repeat(np.arange(120), weights)]).params_
+    assert_allclose(model.fit(X, None, weights).params_, listed, rtol=1e-4)
