@@ -9,24 +9,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_regressor
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from skjm._data.cohort import Cohort, Places, check_cohort
 from skjm._data.landmark import Exits, at_risk, first_exit, score_window, target_in
-from skjm._data.messages import require_known
-from skjm._data.outcome import Outcome
 from skjm._estimators.base import SubjectEstimator
-from skjm._estimators.features import value_and_slope
+from skjm._estimators.features import informative, value_and_slope
+from skjm._estimators.lmm import LMMEstimator
 from skjm._estimators.missingness import SUBJECT_SPECIFIC, Missingness, assume
-from skjm._estimators.mixed_base import RandomEffectsEstimator, read_times, tidy
+from skjm._estimators.mixed_base import read_times, tidy
+from skjm._estimators.survival_models import Cause, last_step
 from skjm._model.formula import INTERCEPT, Design, parse_terms
 from skjm._model.late_visits import drop_late_visits
-from skjm._model.layout import dependent_columns, triangle, whitener
+from skjm._model.layout import triangle, whitener
 from skjm._model.markers import parse_markers
 from skjm._model.transitions import Transition
-from skjm._typing import Bools, Floats
+from skjm._typing import Floats
 
 _MOST_TIMES = 1000  # scikit-survival keeps a value for every subject at every distinct time
 _BATCH = 4096
@@ -42,6 +41,7 @@ class TwoStageEstimator(SubjectEstimator):
     Parameters
     ----------
     mixed_model : LMMEstimator
+        Of trajectories in continuous time, so without an unstructured residual.
     survival_model : scikit-survival estimator
         Its features are standardised. If it gives only a risk score, a Cox model of that score
         turns it into probabilities. Over 1,000 distinct times are rounded up to that many.
@@ -55,7 +55,7 @@ class TwoStageEstimator(SubjectEstimator):
         The event to predict. By default, any. Another event competes with it if nobody is
         followed beyond that one.
     late_visits : {"raise", "drop", "keep"}, default="raise"
-        What to do with marker values after follow-up has ended.
+        What to do with marker values after follow-up has ended, in fitting and in scoring.
 
     Attributes
     ----------
@@ -116,25 +116,15 @@ class TwoStageEstimator(SubjectEstimator):
         sample_weight : array of shape (n_subjects,), optional
             Whole numbers, unless the survival model takes weights.
         """
-        if not isinstance(self.mixed_model, RandomEffectsEstimator):
-            raise TypeError(f"mixed_model must be an LMMEstimator, not {self.mixed_model!r}.")
-        last = _last_step(self.survival_model)
-        if not hasattr(last, "fit") or (
-            is_regressor(last) and last.__module__.startswith("sklearn")
-        ):
-            raise TypeError(f"survival_model must be a scikit-survival model, not {last!r}.")
+        self._check_stages()
         cohort = check_cohort(X, y, sample_weight, needs_outcome=True)
         landmark, window = (self._time(name, None, cohort) for name in ("landmark", "window"))
         if np.ndim(self.landmark) or np.ndim(self.window) or not window[0] > 0:
             raise ValueError("A two-stage model needs one landmark and one positive window.")
-        self._landmark, self._span, self._event = float(landmark[0]), float(window[0]), self.event
+        self._landmark, self._span = float(landmark[0]), float(window[0])
         self._events = target_in(cohort.events, self.event)
-        markers = parse_markers(self.mixed_model.get_params()["marker"], "auto")
-        transitions = [Transition(name) for name in cohort.events.names]
-        cohort = drop_late_visits(cohort, markers, transitions, self.late_visits)[0]
-        self.mixed_model_ = clone(self.mixed_model).fit(
-            _frame(cohort), cohort.events.to_array(), cohort.weights
-        )
+        cohort = self._followed(cohort)
+        self.mixed_model_ = clone(self.mixed_model).fit(_frame(cohort), None, cohort.weights)
         cohort = cohort.take(np.flatnonzero(at_risk(cohort.events, landmark)))
         exits = first_exit(cohort.events, *self._events)
         if not exits.case.any():
@@ -142,41 +132,66 @@ class TwoStageEstimator(SubjectEstimator):
                 f"No subject at risk at landmark {self._landmark:g} has the event afterwards. "
                 "Choose an earlier landmark, and check its unit."
             )
-        self._learn_features(cohort)
-        self._fit_survival(self._features(cohort), exits, cohort.weights)
+        self._fit_survival(self._learn_features(cohort), exits, cohort.weights)
         self._record_input(X)
         return self
 
+    def _check_stages(self) -> None:
+        if not isinstance(self.mixed_model, LMMEstimator):
+            raise TypeError(f"mixed_model must be an LMMEstimator, not {self.mixed_model!r}.")
+        if self.mixed_model.residual == "unstructured":
+            raise ValueError(
+                "An unstructured residual exists only at its occasions, so it has no slope at the "
+                "landmark. Give mixed_model random effects instead."
+            )
+        last = last_step(self.survival_model)
+        if not hasattr(last, "fit") or (
+            is_regressor(last) and last.__module__.startswith("sklearn")
+        ):
+            raise TypeError(f"survival_model must be a scikit-survival model, not {last!r}.")
+
+    def _followed(self, cohort: Cohort) -> Cohort:
+        """Apply ``late_visits``."""
+        markers = parse_markers(self.mixed_model.marker, "auto")
+        transitions = [Transition(name) for name in cohort.events.names]
+        return drop_late_visits(cohort, markers, transitions, self.late_visits)[0]
+
+    def _check(self, X: Any, y: Any, sample_weight: Any) -> Cohort:
+        return self._followed(check_cohort(X, y, sample_weight, needs_outcome=True))
+
     def _places(self, cohort: Cohort) -> Places:
         landmark = np.full(len(cohort), self._landmark)
-        places = cohort.at_times(np.arange(len(cohort)), landmark)
+        places = cohort.until(landmark).at_times(np.arange(len(cohort)), landmark)
         return replace(places, as_of=np.nextafter(landmark, np.inf))  # a visit then is known
 
-    def _columns(self, cohort: Cohort) -> Floats:
-        """Return an intercept, the covariates, and every value and slope."""
-        markers = value_and_slope(self.mixed_model_, _frame(cohort), self._landmark, self._span)
-        return np.hstack([self._covariates(self._places(cohort)), markers])
+    def _markers(self, cohort: Cohort) -> pd.DataFrame:
+        return value_and_slope(self.mixed_model_, _frame(cohort), self._landmark, self._span)
 
-    def _learn_features(self, cohort: Cohort) -> None:
+    def _learn_features(self, cohort: Cohort) -> pd.DataFrame:
+        """Choose and scale the features, and return them."""
         terms = parse_terms(self.hazard, "hazard", list(cohort.subjects.columns))
         terms = [INTERCEPT, *(term for term in terms if term != INTERCEPT)]
         self._covariates, covariates = Design.learn(terms, self._places(cohort))
         whitener(triangle(covariates), self._covariates.names, "the hazard")
-        markers = value_and_slope(self.mixed_model_, _frame(cohort), self._landmark, self._span)
-        columns, names = np.hstack([covariates, markers]), [*self._covariates.names, *markers]
-        kept = list(range(len(names)))
-        while dependent := dependent_columns(triangle(columns[:, kept])):
-            del kept[dependent[-1]]
-        self._kept = kept[1:]
-        if not self._kept:
-            raise ValueError("The markers' values and slopes at the landmark are the same for all.")
-        self.terms_ = [names[j] for j in self._kept]
+        markers = self._markers(cohort)
+        self._kept = informative(markers, covariates, self._span)
+        self.terms_ = [*self._covariates.names[1:], *self._kept]
+        if not self.terms_:
+            raise ValueError(
+                "The markers' values and slopes at the landmark are the same for all. Choose a "
+                "later landmark, or give mixed_model random effects."
+            )
+        if len(set(self.terms_)) < len(self.terms_):
+            raise ValueError(f"hazard has a column named like one of {self._kept}. Rename it.")
+        columns = np.hstack([covariates[:, 1:], markers[self._kept]])
         self._scaler = StandardScaler().set_output(transform="default")
-        self._scaler.fit(columns[:, self._kept], sample_weight=cohort.weights)
+        scaled = self._scaler.fit_transform(columns, sample_weight=cohort.weights)
+        return pd.DataFrame(scaled, columns=self.terms_)
 
     def _features(self, cohort: Cohort) -> pd.DataFrame:
-        scaled = self._scaler.transform(self._columns(cohort)[:, self._kept])
-        return pd.DataFrame(scaled, columns=self.terms_)
+        markers = self._markers(cohort)[self._kept]
+        columns = np.hstack([self._covariates(self._places(cohort))[:, 1:], markers])
+        return pd.DataFrame(self._scaler.transform(columns), columns=self.terms_)
 
     def _fit_survival(self, features: pd.DataFrame, exits: Exits, weights: Floats) -> None:
         times, grid = exits.time, np.unique(exits.time)
@@ -186,7 +201,7 @@ class TwoStageEstimator(SubjectEstimator):
             times = grid[np.searchsorted(grid, times)]
         self.unique_times_ = grid
         self._causes = [
-            _Cause(self.survival_model, features, had, times - self._landmark, weights)
+            Cause(self.survival_model, features, had, times - self._landmark, weights)
             for had in (exits.case, exits.ended & ~exits.case)
             if had.any()
         ]
@@ -196,7 +211,10 @@ class TwoStageEstimator(SubjectEstimator):
     def _target(self, event: str | None) -> tuple[list[str], list[str]]:
         """Return the events whose probability `predict` gives, and those that rule them out."""
         if event is not None and [event] != self._events[0]:
-            require_known("event for this fit (set event= and refit)", event, [self._event])
+            raise ValueError(
+                f"This two-stage model predicts {' or '.join(map(repr, self._events[0]))}, not "
+                f"event={event!r}. Give that to the constructor and refit."
+            )
         return self._events
 
     def _known(self, X: Any, landmark: Any, event: str | None) -> Cohort:
@@ -263,7 +281,7 @@ class TwoStageEstimator(SubjectEstimator):
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
         """Return the mean log score of :meth:`predict` among those at risk. Greater is better."""
         check_is_fitted(self)
-        cohort = check_cohort(X, y, sample_weight, needs_outcome=True)
+        cohort = self._check(X, y, sample_weight)
         cohort = cohort.take(np.flatnonzero(at_risk(cohort.events, self._landmark)))
         if not len(cohort):
             raise ValueError(f"No subject is at risk at landmark {self._landmark:g}.")
@@ -283,52 +301,3 @@ class TwoStageEstimator(SubjectEstimator):
 
 def _frame(cohort: Cohort) -> pd.DataFrame:
     return cohort.subjects.assign(visits=cohort.visits)
-
-
-def _last_step(model: Any) -> Any:
-    model = getattr(model, "best_estimator_", model)
-    return model[-1] if hasattr(model, "steps") else model
-
-
-class _Cause:
-    """A survival model of one cause, for which the others are censoring."""
-
-    def __init__(
-        self, model: Any, features: pd.DataFrame, had: Bools, time: Floats, weights: Floats
-    ) -> None:
-        from sksurv.linear_model import CoxPHSurvivalAnalysis  # slow to import
-
-        y, options = Outcome(("event",), had[:, None], time[:, None]).to_array(), {}
-        if (weights % 1 == 0).all() and weights.sum() <= max(len(weights), 10**7):
-            rows = np.repeat(np.arange(len(y)), weights.astype(int))
-            features, y = features.take(rows), y[rows]
-        elif has_fit_parameter(model, "sample_weight") and self._has_curves(model):
-            options["sample_weight"] = weights
-        else:
-            raise ValueError(
-                f"{type(model).__name__} takes no weights, so sample_weight must hold whole "
-                "numbers, which repeat subjects, and sum to at most 10,000,000."
-            )
-        self.model, self.calibrator = clone(model).fit(features, y, **options), None
-        if not self._has_curves(self.model):
-            calibrator = make_pipeline(StandardScaler(), CoxPHSurvivalAnalysis(alpha=1e-3))
-            self.calibrator = calibrator.fit(self.model.predict(features)[:, None], y)
-
-    @staticmethod
-    def _has_curves(model: Any) -> bool:
-        last = _last_step(model)
-        return (
-            hasattr(last, "predict_survival_function")
-            and getattr(last, "fit_baseline_model", True)
-            and getattr(last, "loss", "coxph") == "coxph"
-        )
-
-    def hazard(self, features: pd.DataFrame, grid: Floats) -> Floats:
-        """Return the rise of each subject's cumulative hazard at each time of the grid."""
-        model = getattr(self.model, "best_estimator_", self.model)
-        if self.calibrator is not None:
-            model, features = self.calibrator, self.model.predict(features)[:, None]
-        curves = model.predict_survival_function(features)
-        steps = np.searchsorted(curves[0].x, grid, side="right")
-        survival = np.array([np.append(1, each.a * each.y + each.b)[steps] for each in curves])
-        return np.diff(-np.log(np.maximum(survival, 1e-300)), prepend=0).clip(0)

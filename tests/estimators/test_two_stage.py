@@ -93,6 +93,14 @@ def test_a_slope_that_adds_nothing_is_left_out(pbc, random, landmark):
     assert model.terms_ == ["value"]
 
 
+def test_rounding_noise_is_not_a_slope():
+    """Under a random intercept everyone has the same slope, however small beside the values."""
+    X, y, _ = study(200, 0, link=0)
+    long = skjm.to_long(X).eval("y0 = y0 - 0.2 * t + 1e4")
+    X = skjm.from_long(long, id="id", time="t")[0]
+    assert make(skjm.LMMEstimator("y0 ~ t", random="1"), window=1).fit(X, y).terms_ == ["value"]
+
+
 def test_a_visit_on_the_landmark_counts_and_makes_no_slope():
     X, y, _ = study(300, 0)
     long = skjm.to_long(X).assign(dose=lambda d: np.cos(d.id * (1 + d.t)))
@@ -130,6 +138,8 @@ def test_mistakes_are_named(pbc, fitted):
         "earlier landmark": lambda: make(landmark=50).fit(X, y),
         "one landmark": lambda: make(landmark=pd.Series(2, X.index)).fit(X, y),
         "collinear": lambda: make(hazard="age + I(2 * age)").fit(X, y),
+        "no slope": lambda: make(clone(LMM).set_params(residual="unstructured")).fit(X, y),
+        "Rename it": lambda: make(hazard="value").fit(X.assign(value=X["age"]), y),
         "takes no weights": lambda: make().fit(X, y, np.full(len(X), 0.5)),
         "'age' is missing": lambda: fitted.predict(X.assign(age=np.nan)),
     }
@@ -138,3 +148,5 @@ def test_mistakes_are_named(pbc, fitted):
             call()
     with pytest.raises(TypeError, match="scikit-survival model, not Ridge"):
         make(survival=Ridge()).fit(X, y)
+    with pytest.raises(TypeError, match="must be an LMMEstimator"):
+        make(skjm.JointModelEstimator("bili ~ year", hazard="1")).fit(X, y)
