@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from skjm._data.cohort import split_visits
 from skjm._data.columns import as_levels, as_numbers, holds_numbers
 from skjm._data.messages import refuse, require_known
 from skjm._data.visits import VisitsArray
+from skjm._model.schedule import listed
 
 
 def make_subject_transformer(*transformers: tuple[Any, Any]) -> Any:
@@ -56,7 +57,7 @@ def make_subject_transformer(*transformers: tuple[Any, Any]) -> Any:
             columns = _WithoutVisits(columns)
         elif isinstance(columns, str):
             columns = [columns]
-        if isinstance(columns, list) and "visits" in columns:
+        if "visits" in listed(columns):
             raise ValueError("'visits' passes through. Transform it with skjm.VisitTransformer.")
         steps.append((transformer, columns))
     return make_column_transformer(
@@ -115,7 +116,7 @@ class VisitTransformer(TransformerMixin, BaseEstimator):
         """Fit the transformer to the visits in ``X``; ``y`` is ignored."""
         require_known("fill_missing", self.fill_missing, [True, False])
         visits = split_visits(X)[1]
-        names = [self.columns] if isinstance(self.columns, str) else list(self.columns)
+        names = list(dict.fromkeys(listed(self.columns)))
         if visits.time in names:
             raise ValueError(
                 f"{visits.time!r} holds the visit times, which must stay on the scale of the event "
@@ -124,16 +125,18 @@ class VisitTransformer(TransformerMixin, BaseEstimator):
         for name in names:
             require_known("visit column", name, visits.table.columns)
         self._numeric = {name: holds_numbers(visits.table[name]) for name in names}
-        table = self._read(visits)
+        ids = X.index[visits.subject]
+        table = self._read(visits, ids)
         shown = self._shown(table)
         if shown.empty:
             raise ValueError(f"No visit has a value in the columns {names}.")
         self.transformer_ = clone(self.transformer)
-        self.columns_ = self._name(self.transformer_.fit_transform(shown), names)
+        with _naming_gaps(shown, ids):
+            self.columns_ = self._name(self.transformer_.fit_transform(shown), names)
         if taken := [c for c in self.columns_ if c not in names and c in {*visits.table, *X}]:
             raise ValueError(f"The transformer makes a column {taken[0]!r}, which X already has.")
         if not self.fill_missing:
-            self._refuse_filling(table, X.index[visits.subject])
+            self._refuse_filling(table, ids)
         self.n_features_in_, self.feature_names_in_ = X.shape[1], np.array(X.columns, object)
         return self
 
@@ -141,10 +144,12 @@ class VisitTransformer(TransformerMixin, BaseEstimator):
         """Return ``X`` with the transformed columns in its visits."""
         check_is_fitted(self)
         visits = split_visits(X)[1]
-        table = self._read(visits)
+        ids = X.index[visits.subject]
+        table = self._read(visits, ids)
         if not self.fill_missing:
-            self._refuse_filling(table, X.index[visits.subject])
-        made = self._apply(self._shown(table)).reindex(table.index)
+            self._refuse_filling(table, ids)
+        with _naming_gaps(shown := self._shown(table), ids):
+            made = self._apply(shown).reindex(table.index)
         others = visits.table.drop(columns=table.columns)
         return X.assign(visits=visits.with_table(pd.concat([others, made], axis=1)))
 
@@ -153,12 +158,16 @@ class VisitTransformer(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return np.array(self.feature_names_in_ if input_features is None else input_features, "O")
 
-    def _read(self, visits: VisitsArray) -> pd.DataFrame:
+    def _read(self, visits: VisitsArray, ids: pd.Index) -> pd.DataFrame:
         columns = {}
         for name, numeric in self._numeric.items():
             require_known("visit column", name, visits.table.columns)
             column = visits.table[name]
             values = as_numbers(column) if numeric else np.asarray(as_levels(column), object)
+            if numeric:
+                refuse(
+                    np.isinf(values), ids, f"{name!r} is infinite", "Correct it, or leave it empty."
+                )
             columns[name] = pd.Series(values, dtype=values.dtype)
         return pd.DataFrame(columns)
 
@@ -185,17 +194,36 @@ class VisitTransformer(TransformerMixin, BaseEstimator):
         return made.set_axis(self.columns_, axis=1).set_axis(table.index)
 
     def _refuse_filling(self, table: pd.DataFrame, ids: pd.Index) -> None:
-        gaps = table[table.isna().any(axis=1)]
-        try:
-            made = self._apply(gaps)
-        except ValueError:  # it takes no empty cells, so it fills none
-            return
-        for name in gaps:
-            filled = made[name].notna() if name in made else made.notna().all(axis=1)
+        empty = table.isna()
+        # A transformer may refuse wholly empty rows, yet fill the cells of the others.
+        for rows in (empty.any(axis=1) & ~empty.all(axis=1), empty.all(axis=1)):
+            try:
+                made = self._apply(gaps := table[rows])
+            except ValueError:  # it takes no such rows, so it fills none
+                continue
+            for name in gaps:
+                filled = made[name].notna() if name in made else made.notna().all(axis=1)
+                refuse(
+                    (gaps[name].isna() & filled).to_numpy(bool),
+                    ids[gaps.index],
+                    f"The transformer fills empty cells of {name!r}",
+                    "A filled marker would count as observed, and the models do not need it. If "
+                    "this is a covariate, pass fill_missing=True.",
+                )
+
+
+@contextmanager
+def _naming_gaps(table: pd.DataFrame, ids: pd.Index) -> Iterator[None]:
+    """Name the column and the subjects, if a transformer fails on empty cells."""
+    try:
+        yield
+    except ValueError as error:
+        for name in table if "NaN" in str(error) else ():
             refuse(
-                (gaps[name].isna() & filled).to_numpy(bool),
-                ids[gaps.index],
-                f"The transformer fills empty cells of {name!r}",
-                "A filled marker would count as observed, and the models do not need it. If this "
-                "is a covariate, pass fill_missing=True.",
+                table[name].isna().to_numpy(),
+                ids[table.index],
+                f"The transformer takes no empty cells, but {name!r} has some",
+                "Transform together only columns that are measured together or, for covariates, "
+                "put an imputer first and pass fill_missing=True.",
             )
+        raise

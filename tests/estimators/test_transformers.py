@@ -106,3 +106,21 @@ def test_mistakes_are_named(pbc):
         make_subject_transformer((StandardScaler(), ["visits"]))
     with pytest.raises(TypeError, match="pairs"):
         make_subject_transformer(("name", StandardScaler(), ["age"]))
+
+
+def test_bad_cells_are_named(pbc):
+    visits = skjm.datasets.load_pbc()[0]
+    with pytest.raises(ValueError, match=r"no empty cells, but 'chol' has some .*first: id 1"):
+        VisitTransformer(PCA(1), ["bili", "chol"]).fit(pbc[0])
+    step = VisitTransformer(PCA(1), ["bili", "albumin"]).fit(pbc[0])
+    for cell, message in {np.nan: "has some", np.inf: "is infinite"}.items():
+        with pytest.raises(ValueError, match=rf"'albumin' {message} for 1 subject \(first: id 4"):
+            step.transform(nest(visits.assign(albumin=visits.albumin.mask(visits.id == 4, cell))))
+
+
+def test_an_empty_cell_does_not_become_a_level():
+    visits = skjm.datasets.load_pbc()[0]
+    visits = visits.assign(sign=visits.hepato.map({0: "no", 1: "yes"}), site="a")
+    X = nest(pd.concat([visits, visits[["id", "year"]][:1]]))  # the encoder refuses the empty row
+    with pytest.raises(ValueError, match="fills empty cells of 'sign'"):
+        VisitTransformer(OneHotEncoder(), ["sign", "site"]).fit(X)
