@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skjm._data.cohort import check_cohort
 from skjm._data.messages import require_known
 from skjm._estimators.missingness import transformed, unwrap
 from skjm.metrics._risk_set import read_landmarks, read_window
@@ -34,7 +35,7 @@ def evaluate(
     """Measure a fitted estimator's predictions at one or several landmarks.
 
     At each, the subjects not at risk are dropped and later visits are cut, before any step of a
-    pipeline sees them.
+    pipeline sees them. Marker values after follow-up are an error, if they would be in ``fit``.
 
     Parameters
     ----------
@@ -95,7 +96,7 @@ def _measure(trial: Trial, landmark: float, window: float, names: list[str]) -> 
     return row
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class LandmarkScorer:
     """The scorer that :func:`landmark_scorer` returns."""
 
@@ -106,6 +107,11 @@ class LandmarkScorer:
 
     def __post_init__(self) -> None:
         self._weight_request: bool | str | None = None
+
+    def __repr__(self) -> str:
+        event = "" if self.event is None else f", event={self.event!r}"
+        times = f"landmark={self.landmark}, window={self.window:g}"
+        return f"landmark_scorer({self.name!r}, {times}{event})"
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         measure = self.name.removeprefix("neg_")
@@ -173,7 +179,9 @@ def landmark_scorer(
     return LandmarkScorer(name, landmark, read_window(window), event)
 
 
-def mean_log_likelihood(estimator: Any, X: pd.DataFrame, y: Any = None) -> float:
+def mean_log_likelihood(
+    estimator: Any, X: pd.DataFrame, y: Any = None, sample_weight: Any = None
+) -> float:
     """Return the log-likelihood per subject. Pass this function itself as ``scoring=``.
 
     It is the most sensitive score for choosing a link, and looks through pipelines. Use it only
@@ -185,6 +193,7 @@ def mean_log_likelihood(estimator: Any, X: pd.DataFrame, y: Any = None) -> float
     estimator : mixed or joint model
     X, y
         From :func:`skjm.from_long`.
+    sample_weight : array of shape (n_subjects,), optional
 
     Examples
     --------
@@ -197,4 +206,5 @@ def mean_log_likelihood(estimator: Any, X: pd.DataFrame, y: Any = None) -> float
     transformers, final = unwrap(estimator)
     if not hasattr(final, "log_likelihood"):
         raise TypeError(f"{type(final).__name__} has no likelihood. Use a landmark_scorer.")
-    return float(final.log_likelihood(transformed(transformers, X), y)) / len(X)
+    total = final.log_likelihood(transformed(transformers, X), y, sample_weight)
+    return float(total / check_cohort(X, None, sample_weight).weights.sum())

@@ -14,6 +14,7 @@ from skjm._data.cohort import check_cohort
 from skjm._data.landmark import followed_window, longest_window, target_in
 from skjm._estimators.base import SubjectEstimator
 from skjm._estimators.missingness import transformed, unwrap
+from skjm._estimators.survival_models import has_curves
 from skjm._typing import Floats
 from skjm.metrics._risk_set import RiskSet
 
@@ -32,14 +33,27 @@ class Trial:
                     f"{type(self.final).__name__} predicts a marker, not the risk of an event. "
                     "Use it in a skjm.TwoStageEstimator."
                 )
+        elif hasattr(self.final, "_missingness"):
+            raise TypeError(
+                f"{type(self.final).__name__} is about unseen values, which no score can judge. "
+                "Score its estimator_ instead."
+            )
         self.X, self.cohort, self.event = X, check_cohort(X, y, needs_outcome=True), event
         self.weights, outcome = self.cohort.read_weights(sample_weight), self.cohort.events
+        self._refuse_late_visits(y)
         if not hasattr(self.final, "_target"):
             self.target = target_in(outcome, event)
             return
         self.target = self.final._target(event)
         if len(outcome.names) == sum(map(len, self.target)) == 1:
             self.target = target_in(outcome, None)  # a lone event may go by another name
+
+    def _refuse_late_visits(self, y: Any) -> None:
+        """Let the estimator judge any visits after follow-up, which betray a shuffled ``y``."""
+        visits = self.cohort.visits
+        late = np.unique(visits.subject[visits.times > self.cohort.events.end[visits.subject]])
+        if len(late) and getattr(self.final, "late_visits", None) == "raise":
+            self.final._check(transformed(self.transformers, self.X.take(late)), y[late], None)
 
     def at(
         self, landmark: float, window: float, *, warn: bool = True
@@ -57,11 +71,13 @@ class Trial:
     def risk(self, X: Any, landmark: float, window: float) -> Floats:
         """Return each subject's risk in the window."""
         accepted = signature(self.final.predict).parameters
-        if "window" not in accepted and hasattr(self.final, "predict_survival_function"):
+        if "window" not in accepted and has_curves(self.final):
             return self._from_survival(X, landmark, np.array([window]))[:, 0]
         options = {"landmark": landmark, "window": window, "event": self.event}
         risk = self.final.predict(X, **{k: v for k, v in options.items() if k in accepted})
-        return np.asarray(risk, np.float64).reshape(len(X))
+        # Some of scikit-survival's models predict a time, which falls as the risk rises.
+        sign = 1 if getattr(self.final, "_predict_risk_score", True) else -1
+        return sign * np.asarray(risk, np.float64).reshape(len(X))
 
     def risks(self, X: Any, landmark: float, windows: Floats) -> Floats:
         """Return each subject's risk in each of some lengthening windows."""

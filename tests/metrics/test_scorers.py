@@ -9,8 +9,9 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sksurv.ensemble import RandomSurvivalForest
-from sksurv.linear_model import CoxPHSurvivalAnalysis
+from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis
 from sksurv.metrics import brier_score, cumulative_dynamic_auc
+from sksurv.svm import FastSurvivalSVM
 
 import skjm
 from skjm import metrics
@@ -153,6 +154,18 @@ def test_a_model_of_baseline_columns_is_conditioned_on_the_landmark(pbc):
     risk = [1 - each(5) / each(2) for each in model.fit(X, y).predict_survival_function(X)]
     found = landmark_scorer("neg_brier", **AT)(model, X, y)
     assert found == pytest.approx(-metrics.brier_score(y, risk, **AT))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [FastSurvivalSVM(rank_ratio=0, fit_intercept=True, random_state=0), CoxnetSurvivalAnalysis()],
+    ids=["predicts a time", "refuses to give curves"],
+)
+def test_any_model_of_age_ranks_as_age_does(pbc, model):
+    X, y = pbc
+    model = make_pipeline(FunctionTransformer(lambda X: X[["age"]]), model).fit(X, y)
+    expected = metrics.auc(y, X["age"], **AT)
+    assert landmark_scorer("auc", **AT)(model, X, y) == pytest.approx(expected)
 
 
 def test_a_window_past_follow_up_still_ranks_the_candidates(pbc, pbc_model):
