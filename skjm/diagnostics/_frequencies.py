@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from skjm._data.cohort import Cohort
+from skjm._data.columns import holds_numbers
 from skjm._data.landmark import first_exit
 from skjm._data.messages import require_known
 from skjm._estimators.features import value_and_slope
 from skjm._typing import Floats
-from skjm.diagnostics._inputs import subject_groups
+from skjm.diagnostics._inputs import few_levels, subject_groups
 from skjm.metrics._ranks import quantile_groups
-from skjm.metrics._risk_set import RiskSet, read_landmarks
+from skjm.metrics._risk_set import MOST_LANDMARKS, RiskSet
 from skjm.metrics._trial import Trial
 
 _THIRDS = ["low", "middle", "high"]
@@ -40,6 +41,7 @@ def event_frequencies(
     Parameters
     ----------
     estimator : joint model
+        Or a two-stage model, with ``times`` its landmark and one later time.
     X, y
         From :func:`skjm.from_long`.
     times : list of float, optional
@@ -49,6 +51,7 @@ def event_frequencies(
         A subject-level column, for its levels. Or the marker's history at each window's start,
         cut into thirds: a visit-level column for its last observed value, or ``"value"`` or
         ``"slope"`` for the model's estimate (``"slope(albumin)"`` with several markers).
+        A visit-level column of levels is not cut.
     event : str, optional
         By default the estimator's, or else any.
     level : float, default=0.95
@@ -72,9 +75,12 @@ def event_frequencies(
     ['low', 'middle', 'high']
     """
     trial = Trial(estimator, X, y, event)
-    edges = _default_edges(trial) if times is None else read_landmarks(times)
-    if len(edges) < 2 or not (np.diff(edges) > 0).all():
-        raise ValueError("times must be two or more increasing times.")
+    edges = _default_edges(trial) if times is None else np.asarray(times, np.float64)
+    in_range = edges.ndim == 1 and 2 <= len(edges) <= MOST_LANDMARKS and edges[0] >= 0
+    if not (in_range and edges[-1] < np.inf and (np.diff(edges) > 0).all()):
+        raise ValueError(
+            f"times must be 2 to {MOST_LANDMARKS:,} finite, increasing times from zero on."
+        )
     tables = {}
     for start, stop in pairwise(edges.tolist()):
         subjects, known, window = trial.at(start, stop - start, warn=False)
@@ -103,23 +109,33 @@ def _groups(
     if by is None or by in cohort.subjects:
         return subject_groups(cohort, by)[subjects.rows]
     if cohort.is_visit_level(by):
-        return _thirds(_last_value(cohort, by, subjects.landmark)[subjects.rows])
-    model = getattr(trial.final, "mixed_model_", trial.final)
-    estimated = value_and_slope(model, known, subjects.landmark, window)
+        if holds_numbers(cohort.raw(by)):
+            return _thirds(_last_value(cohort, cohort.column(by), subjects))
+        levels = few_levels(cohort, by)
+        codes = _last_value(cohort, np.where(levels.codes < 0, np.nan, levels.codes), subjects)
+        return _with_unseen(codes, list(levels.categories))
+    model, estimated = getattr(trial.final, "mixed_model_", trial.final), pd.DataFrame()
+    if hasattr(model, "predict_marker"):
+        estimated = value_and_slope(model, known, subjects.landmark, window)
     columns = [*cohort.subjects, *cohort.visits.table]
     require_known("column or estimate in by", by, [*estimated, *columns])
     return _thirds(estimated[by].to_numpy())
 
 
-def _last_value(cohort: Cohort, name: str, time: float) -> Floats:
-    """Return each subject's last value of a column up to a time; NaN if there is none."""
-    values = pd.Series(np.where(cohort.visits.times <= time, cohort.column(name), np.nan))
-    return values.groupby(cohort.visits.subject).last().reindex(range(len(cohort))).to_numpy()
+def _last_value(cohort: Cohort, values: Floats, subjects: RiskSet) -> Floats:
+    """Return the last of each one's values up to the landmark; NaN if there is none."""
+    known = pd.Series(np.where(cohort.visits.times <= subjects.landmark, values, np.nan))
+    return known.groupby(cohort.visits.subject).last().reindex(subjects.rows).to_numpy()
 
 
 def _thirds(values: Floats) -> pd.Categorical:
-    codes, seen = np.full(len(values), len(_THIRDS)), ~np.isnan(values)
+    codes, seen = np.full(len(values), np.nan), ~np.isnan(values)
     if seen.any():
         groups = quantile_groups(values[seen], np.ones(seen.sum()), len(_THIRDS))
         codes[seen] = np.array([[1], [0, 2], [0, 1, 2]][groups.max()])[groups]
-    return pd.Categorical.from_codes(codes, [*_THIRDS, "no value yet"])
+    return _with_unseen(codes, _THIRDS)
+
+
+def _with_unseen(codes: Floats, levels: list[Any]) -> pd.Categorical:
+    filled = np.nan_to_num(codes, nan=len(levels)).astype(int)
+    return pd.Categorical.from_codes(filled, [*levels, "no value yet"])

@@ -28,7 +28,7 @@ def marker_residuals(estimator: Any, X: pd.DataFrame, y: Any = None) -> pd.DataF
 
     Parameters
     ----------
-    estimator : mixed or joint model
+    estimator : mixed, joint or two-stage model
         With independent residuals.
     X, y
         From :func:`skjm.from_long`. A mixed model needs no ``y``.
@@ -66,9 +66,11 @@ def marker_residuals(estimator: Any, X: pd.DataFrame, y: Any = None) -> pd.DataF
             variance = final.residual_sd_[marker.name] ** 2 - uncertain
         else:
             fitted, variance = _drawn_moments(marker, theta, places, fitted, np.sqrt(uncertain))
+            # The draws may never show a rare value, and then have no variance at all.
+            variance = np.maximum(variance, (seen.values - fitted) ** 2 / _DRAWS)
         residual = seen.values - fitted
         columns = {"observed": seen.values, "fitted": fitted, "residual": residual}
-        columns["standardized"] = residual / np.sqrt(np.where(variance > 0, variance, np.nan))
+        columns["standardized"] = residual / np.sqrt(np.where(variance > 0, variance, np.inf))
         index = pd.MultiIndex.from_arrays([cohort.ids[seen.subject], places.time])
         tables[marker.name] = pd.DataFrame(columns, index)
     return as_listed(pd.concat(tables)).rename_axis(["marker", cohort.ids.name or "id", "time"])

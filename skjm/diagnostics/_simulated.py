@@ -18,6 +18,7 @@ from skjm._engine.measurements import Measurements
 from skjm._engine.posterior import Posterior
 from skjm._engine.threads import chunks, serial_blas, thread_map
 from skjm._engine.trajectories import LEVEL, effect_moments
+from skjm._model.schedule import ROUNDING
 from skjm._typing import Floats, Ints, Seed
 from skjm.diagnostics._inputs import mixed_model, require_independent_residuals
 from skjm.metrics._ranks import quantile_groups
@@ -44,7 +45,7 @@ def markers_before_dropout(
 
     Parameters
     ----------
-    estimator : mixed or joint model
+    estimator : mixed, joint or two-stage model
         With independent residuals, and no marker's last observed value in a hazard.
     X, y
         From :func:`skjm.from_long`.
@@ -81,6 +82,8 @@ def markers_before_dropout(
     _refuse_observed_values_in_hazards(final._model)
     cohort, rng = final._check(X, y, None), np.random.default_rng(random_state)
     outcome = cohort.outcome or read_outcome(y, cohort.ids)
+    if cohort.outcome is None:
+        _refuse_late_values(final._model, cohort, outcome)
     return _compare(final, cohort, outcome, n_bins, n_simulations, tails, rng)
 
 
@@ -119,6 +122,18 @@ def _compare(
     if not tables:
         raise ValueError("X has no marker values from before the first event.")
     return as_listed(pd.concat(tables, names=["marker"]))
+
+
+def _refuse_late_values(model: Any, cohort: Cohort, outcome: Outcome) -> None:
+    """Check for a mixed model, whose fit never saw ``y``, that it lines up with the visits."""
+    measured = np.logical_or.reduce([marker.parsed.observed(cohort) for marker in model.markers])
+    places = cohort.at_visits(np.flatnonzero(measured))
+    places.refuse(
+        places.time > outcome.end[places.subject] * ROUNDING,
+        "Follow-up ends before a marker value",
+        "Check that X and y are in the same order and share their time's origin and unit, or "
+        "remove those visits.",
+    )
 
 
 def _refuse_observed_values_in_hazards(model: Any) -> None:

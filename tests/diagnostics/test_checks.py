@@ -56,6 +56,14 @@ def test_a_count_marker_has_pearson_residuals():
     assert np.corrcoef(table["standardized"], (table["observed"] - mean) / mean**0.5)[0, 1] > 0.98
 
 
+def test_a_value_that_is_all_but_certain_still_has_a_residual():
+    X, y, _ = study(150, 0, families=["bernoulli"])
+    model = clone(TRUE).set_params(marker=skjm.Marker("y0 ~ t + x", family="bernoulli"), random="1")
+    table = diagnostics.marker_residuals(model.fit(X, y), X.assign(x=60), y)
+    assert table["fitted"].median() == 0
+    assert (np.sign(table["standardized"]) == np.sign(table["residual"])).all()
+
+
 def test_without_a_link_the_expected_count_is_the_weibull_hazard_from_entry():
     X, y, _ = study(400, 0, late_entry=True)
     model = clone(TRUE).set_params(link="none", origin=0).fit(X, y)
@@ -99,6 +107,15 @@ def test_history_groups_use_no_later_value(pbc, pbc_model):
     top = X.loc[last.nlargest(int(table.loc["high", "at_risk"])).index]
     risk = pbc_model.predict(top, landmark=2, window=3).mean()
     assert table.loc["high", "predicted"] == pytest.approx(risk)
+
+
+def test_a_visit_level_column_of_levels_groups_by_the_last_one(pbc_model):
+    visits, subjects = skjm.datasets.load_pbc()
+    visits["liver"] = visits["hepato"].map({0: "normal", 1: "large"})
+    X, y = skjm.from_long(visits, subjects, id="id", time="year", events={"death": "years"})
+    last = skjm.to_long(skjm.at_landmark(X, y, 2)[0]).groupby("id")["liver"].last()
+    table = diagnostics.event_frequencies(pbc_model, X, y, times=[2, 5], by="liver").loc[2, 5]
+    assert table["at_risk"].to_dict() == last.value_counts().to_dict()
 
 
 @pytest.mark.parametrize("by", ["y0", "value", "slope"])
@@ -155,6 +172,8 @@ def test_mistakes_are_named(pbc, pbc_model):
     with pytest.raises(ValueError, match="same order"):
         diagnostics.martingale_residuals(pbc_model, X, y[::-1])
     mixed = skjm.LMMEstimator("bili ~ year").fit(X)
+    with pytest.raises(ValueError, match="Follow-up ends before a marker value"):
+        diagnostics.markers_before_dropout(mixed, X, y[::-1])
     with pytest.raises(TypeError, match="no events"):
         diagnostics.martingale_residuals(mixed, X, y)
     for check in (diagnostics.marker_residuals, diagnostics.markers_before_dropout):
