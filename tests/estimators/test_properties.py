@@ -1,24 +1,13 @@
 """Small random cohorts and options: the outcome is a right fit, a clear error or a finding."""
 
-import os
-import warnings
-
 import numpy as np
 import pandas as pd
-from hypothesis import HealthCheck, event, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.exceptions import ConvergenceWarning
 
 import skjm
+from tests.properties import fits, seeded
 from tests.studies import DRAW, FAMILIES
-
-SEEDED = settings(
-    max_examples=int(os.environ.get("SKJM_EXAMPLES", 120)),
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
 
 
 @st.composite
@@ -74,25 +63,12 @@ def cohorts(draw):
     return model, X, y, unit
 
 
-@SEEDED
+@seeded(120)
 @given(cohorts())
 def test_any_small_cohort(case):
     model, X, y, unit = case
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
-        try:
-            model.fit(X, y)
-        except ValueError as error:
-            # Our own errors are sentences, raised by our own checks.
-            assert type(error) is ValueError
-            assert str(error).endswith((".", "?"))
-            assert str(error)[0].isupper() or str(error)[0] == "'"
-            return event("refused")
-    assert model.converged_ == (not caught)
-    assert ("NOT CONVERGED" in str(model.summary())) == (not model.converged_)
-    event("converged" if model.converged_ else "finding")
-    if not model.converged_:
-        return None
+    if not fits(model, X, y):
+        return
     table = model.coef_table()
     assert np.isfinite(table.to_numpy()).all()
     assert (table.se > 0).all()
@@ -104,4 +80,3 @@ def test_any_small_cohort(case):
     risk = model.predict_risk(X[:5], [2 * unit, 4 * unit], landmark=unit).estimate.unstack()
     assert ((risk >= 0) & (risk <= 1)).all(axis=None)
     assert (risk.iloc[:, 0] <= risk.iloc[:, 1] + 1e-9).all()
-    return None
