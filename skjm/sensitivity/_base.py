@@ -37,10 +37,13 @@ class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
         tags.input_tags, tags.target_tags.required = inner.input_tags, inner.target_tags.required
         return tags
 
-    def _fit_base(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, pd.DataFrame]:
-        """Fit the wrapped estimator, and return its model and ``X`` as that sees it."""
+    def _fit_base(
+        self, X: Any, y: Any, sample_weight: Any, **changes: Any
+    ) -> tuple[Any, pd.DataFrame]:
+        """Fit the wrapped model, with any changes, and return it and ``X`` as it sees it."""
         check_cohort(X, y, sample_weight)
         estimator, name = clone(self.estimator), "sample_weight"
+        unwrap(estimator)[1].set_params(**changes)
         if isinstance(estimator, Pipeline):
             name = f"{estimator.steps[-1][0]}__{name}"
         self.estimator_ = estimator.fit(

@@ -20,6 +20,7 @@ from skjm._typing import Floats, Seed
 from skjm.sensitivity._unseen import Gaps, Imputer
 
 MOST_IMPUTATIONS = 10_000
+_FARTHEST = 2.0  # from its estimate, for the log of a spread or the inverse tanh of a correlation
 
 
 def seeds(n_imputations: Any, random_state: Seed) -> list[int]:
@@ -44,8 +45,16 @@ class Draw:
 
     @cached_property
     def theta(self) -> Floats:
-        """The model's parameters."""
-        return self.imputer.estimator._draw_parameters(1, np.random.default_rng([self.seed, 0]))[0]
+        """The model's parameters.
+
+        A spread or a correlation near its boundary has a vast standard error on the scale on which
+        it is fitted. Its normal distribution then reaches values that the data rule out.
+        """
+        model, fitted = self.imputer.model, self.imputer.estimator
+        theta = fitted._draw_parameters(1, np.random.default_rng([self.seed, 0]))[0]
+        j = model.serial_columns if isinstance(model, CorrelatedModel) else model._logged
+        theta[j] = theta[j].clip(fitted._theta[j] - _FARTHEST, fitted._theta[j] + _FARTHEST)
+        return theta
 
     @cached_property
     def values(self) -> list[Floats]:

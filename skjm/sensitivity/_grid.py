@@ -30,7 +30,7 @@ def expand(scenarios: Any) -> tuple[dict[str, Sum], list[Sweep]]:
                 raise ValueError(f"Two scenarios are both called {name!r}. Give one a name=.")
             found[name] = Sum(parts)
             families[axes, repr([part._without_value() for part in each.parts])].append(name)
-    sweeps = [each for key, names in families.items() if (each := _sweep(key[0], names, found))]
+    sweeps = [line for key, names in families.items() if (line := _sweep(key[0], names, found))]
     if len({sweep.name for sweep in sweeps}) < len(sweeps):
         raise ValueError("Two ranges of scenarios have the same label. Give one a name=.")
     return found, sweeps

@@ -69,7 +69,7 @@ class DiggleKenwardSensitivity(SensitivityEstimator):
         ``gamma`` at zero; and ``gamma_for_one_se``, the size of ``gamma`` that would move it by
         one standard error at that rate.
     estimator_ : estimator
-        The fitted mixed model.
+        The mixed model, fitted by maximum likelihood.
     converged_ : bool
     missingness_ : Missingness
 
@@ -124,7 +124,7 @@ class DiggleKenwardSensitivity(SensitivityEstimator):
             raise TypeError("The selection model needs an LMMEstimator of one marker.")
         if inner.standard_errors != "information":
             raise ValueError("The selection model has model-based standard errors only.")
-        base, seen = self._fit_base(X, y, sample_weight)
+        base, seen = self._fit_base(X, y, sample_weight, reml=False)
         names, contrasts = base._estimates.contrasts(marker_terms(base, self.targets))
         if contrasts[:, ~base._estimates.is_coefficient].any():
             raise ValueError("The targets of a selection model must be the marker's coefficients.")
@@ -141,9 +141,8 @@ class DiggleKenwardSensitivity(SensitivityEstimator):
         contrasts = np.pad(contrasts, ((0, 0), (0, len(start) - contrasts.shape[1])))
         self._record(points, gammas, spread, contrasts, pd.Index(names, name="target"))
         failed = ", ".join(f"{gamma:g}" for gamma in gammas if points[gamma * spread] is None)
-        self._record_outcome(
-            X, [f"The fit did not converge at gamma = {failed}."] if failed else []
-        )
+        alerts = [f"The fit did not converge at gamma = {failed}."] if failed else []
+        self._record_outcome(X, alerts + [f"Under MAR: {each}" for each in base.summary().alerts])
         return self
 
     def _bind(self, base: Any, cohort: Cohort) -> tuple[SelectionLikelihood, Floats]:
@@ -237,7 +236,10 @@ def _profile(
         parameters = np.append(parameters[:-1], gamma)
         point = Point(parameters, likelihood(parameters), scale)
         point, is_maximum = maximise(likelihood, point, 1e-9)
-        return point if is_maximum or (point.is_concave and point.decrement < 1e-6) else None
+        # A correlation of zero, or a group in which nobody leaves, is harmlessly at infinity.
+        is_adrift = point.undetermined[np.flatnonzero(model.is_coefficient)].any()
+        is_flat = point.is_concave and point.decrement < 1e-5
+        return point if is_maximum or (is_flat and not is_adrift) else None
 
     points = {0.0: (mar := climb(start, 0))}
     for side in (gammas[gammas > 0], gammas[gammas < 0][::-1]):

@@ -42,6 +42,11 @@ class Imputer:
         covariates: Sequence[str] = (),
         as_fitted: bool = False,
     ) -> None:
+        if not estimator.converged_:
+            raise ValueError(
+                "Nothing can be drawn from a model that did not converge. "
+                + estimator.summary().alerts[0]
+            )
         self.estimator, self.model = estimator, estimator._model
         modelled, cohort = estimator._check(*data), check_cohort(*data)
         if self.model.hazards:

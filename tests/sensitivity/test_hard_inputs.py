@@ -179,7 +179,7 @@ def test_untidy_tables_and_other_scales(tool, name):
 def test_time_in_hours_a_shifted_marker_and_a_calendar_year(tool, monkeypatch):
     """Other parameters get other draws from the same seed, so they are taken as known here."""
     for kind in (LMMEstimator, JointModelEstimator):
-        monkeypatch.setattr(kind, "_draw_parameters", lambda self, *_: self._theta[None])
+        monkeypatch.setattr(kind, "_draw_parameters", lambda self, *_: np.array([self._theta]))
     subjects = SUBJECTS.assign(end=SUBJECTS.end * 168, age=SUBJECTS.age + 1950)
     case = Case(VISITS * [1, 168, 1] + [0, 0, 1e4], subjects, per_week=168, zero=1e4)
     assert_same(tool, case, getattr(Case(), tool)())

@@ -244,6 +244,15 @@ def test_other_families_are_imputed_in_their_support_and_refuse_a_shift(family):
         impute(model, X, y, scenario=Shift(1), **options)
 
 
+def test_counts_stay_plausible_when_their_dispersion_is_next_to_none():
+    """The values are Poisson, so the log of the negative binomial's size is barely bounded."""
+    X, y, _ = study(100, 7, families=["poisson"])
+    marker = skjm.Marker("y0 ~ t", family="negative_binomial")
+    model = skjm.JointModelEstimator(marker, hazard="1", baseline_hazard="weibull").fit(X, y)
+    for completed in impute(model, X, y, schedule=range(8), terminal=[], n_imputations=6):
+        assert (skjm.to_long(completed).query("imputed")["y0"] > 0).mean() > 0.7
+
+
 def test_a_transformation_without_an_inverse_and_a_carried_covariate():
     visits, subjects = trial_tables(100, 6)
     visits = visits.assign(site=np.where(visits["week"] < 2, "a", "b"), score=visits["score"] + 9)

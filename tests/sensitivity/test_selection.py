@@ -91,6 +91,17 @@ def test_units_weights_gaps_and_absent_subjects():
     assert_allclose(found.iloc[0, :2] / 1e6, expected.iloc[0, :2], rtol=1e-5)
 
 
+def test_a_serial_correlation_of_zero_is_no_failure():
+    visits, subjects = trial_tables(60, 8)
+    visits["week"] += np.random.default_rng(0).uniform(0, 0.2, len(visits))
+    X, _ = nest(visits, subjects[["id", "arm"]])
+    found, expected = (
+        analyse([-0.5, 0, 0.5], LMMEstimator(FORMULA, residual=residual)).fit(X).results_
+        for residual in ("ar1", "independent")
+    )
+    assert_allclose(found["estimate"], expected["estimate"], atol=1e-3)
+
+
 def test_the_limit_on_gamma_follows_the_spread_of_the_unseen_values():
     """With next to no noise, the second value is still as uncertain as the slope: SD 0.3."""
     rng = np.random.default_rng(0)
