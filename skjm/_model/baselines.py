@@ -5,12 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skjm._data.messages import require_known
 from skjm._typing import Floats
+
+_SHAPES = 1.2 ** np.arange(-4, 16)
+
+
+class Exposure(NamedTuple):
+    """Spells at risk and the times of events, on the baseline's clock and with their weights."""
+
+    start: Floats
+    stop: Floats
+    weights: Floats
+    events: Floats
+    event_weights: Floats
 
 
 class Basis:
@@ -25,6 +37,11 @@ class Basis:
 
     def __call__(self, time: Floats) -> Floats:
         return np.ones((len(time), 1))
+
+    def start(self, seen: Exposure) -> Floats:
+        """Return starting values, which ignore covariates and links."""
+        rate = seen.event_weights.sum() / ((seen.stop - seen.start) @ seen.weights)
+        return np.log(rate) * np.eye(len(self.names))[0]
 
     def shape(self, coefficients: Floats) -> float | None:
         """Return ``k`` such that the hazard starts like ``t^(k − 1)``, or None if smoothly."""
@@ -90,6 +107,18 @@ class LogTimeSpline(Basis):
             share = ((knots[-1] - knots[1:-1]) / width)[:, None]
             basis[:, 2:] = (cubes[1:-1] - share * cubes[0] - (1 - share) * cubes[-1]).T
         return basis
+
+    def start(self, seen: Exposure) -> Floats:
+        """Return the best of some Weibulls, with a little preference for a constant hazard."""
+        some, unit = np.flatnonzero(seen.stop > seen.start), seen.stop.max()
+        some, total = some[:: len(some) // 500 + 1], seen.weights[some].sum()
+        start, stop = ((time[some] / unit) ** _SHAPES[:, None] for time in seen[:2])
+        exposure = np.average(stop - start, 1, seen.weights[some]) * total + 1e-300
+        intercepts = np.log(seen.event_weights.sum() * _SHAPES / exposure)
+        mean = np.average(np.log(seen.events / unit), weights=seen.event_weights)
+        best = np.argmax(intercepts + _SHAPES * mean - 2 * np.log(_SHAPES) ** 2 / len(seen.events))
+        line = intercepts[best] - _SHAPES[best] * np.log(unit), _SHAPES[best] - 1
+        return np.pad(line, (0, len(self.names) - 2))
 
     def shape(self, coefficients: Floats) -> float:
         return float(coefficients[1] + 1)

@@ -144,7 +144,8 @@ class Hazard:
     ) -> RowGroup:
         """Return the rows of the cumulative hazard, and then one row for each event.
 
-        No row spans a jump of the hazard, or one of the further ``cuts``.
+        No row spans a jump of the hazard, or one of the further ``cuts``. Rows that are not
+        ``with_baseline`` lack what `Baseline.cumulative` has.
         """
         breaks = [*cuts, *design_breaks(cohort, [self.covariates])]
         if with_baseline and not self.pools:
@@ -191,7 +192,8 @@ class Hazard:
         spell = pieces.interval[piece]
         subject = np.append(spells.subject[spell], events.subject)
         weight = np.append(nodes.weight, np.ones(len(events.stop)))
-        basis, columns = np.empty((len(subject), 0)), slice(0, 0)
+        first, n_intercepts = self.columns.start, int(not isinstance(self.baseline, CoxBaseline))
+        basis, columns = np.ones((len(subject), n_intercepts)), slice(first, first + n_intercepts)
         if with_baseline:
             clock = np.append(nodes.clock, events.stop - events.zero)
             basis, columns = self.baseline(cohort, subject, clock), self.baseline_columns

@@ -77,8 +77,8 @@ class RowGroup:
                 gradient[:, _as_slice(columns)] += theta[coefficient] * design
         if self.pooled is not None:
             offsets, _, basis, own = self.pooled
-            mass, total = self._pool(theta)
-            predictor += np.log(total)
+            mass, total, unit = self._pool(theta)
+            predictor += np.log(total) + unit
             if gradient is not None:
                 gradient[:, own] = (
                     cross_products(offsets, mass[:, None], basis)[:, 0] / total[:, None]
@@ -98,17 +98,19 @@ class RowGroup:
             out[columns, coefficient] += mixed
         if self.pooled is not None:
             offsets, _, basis, own = self.pooled
-            mass, total = self._pool(theta)
+            mass, total, _ = self._pool(theta)
             mass *= np.repeat(residual / total, np.diff(offsets))
             mean = gradient[:, own]
             out[own, own] += (basis.T * mass) @ basis - (mean.T * residual) @ mean
 
-    def _pool(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Return each node's baseline mass, and each row's sum of it."""
+    def _pool(self, theta: Floats) -> tuple[Floats, Floats, float]:
+        """Return each node's baseline mass, each row's sum of it, and the log of their unit."""
         assert self.pooled is not None
         offsets, weight, basis, columns = self.pooled
-        mass = weight * np.exp(basis @ theta[columns])
-        return mass, np.add.reduceat(mass, offsets[:-1])
+        log_hazard = basis @ theta[columns]
+        peak = log_hazard.max(initial=-np.inf)  # an intercept can be too far from zero for exp
+        mass = weight * np.exp(log_hazard - peak)
+        return mass, np.add.reduceat(mass, offsets[:-1]), peak
 
 
 def _as_slice(columns: Ints) -> Any:

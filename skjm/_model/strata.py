@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from skjm._data.cohort import Cohort
-from skjm._model.baselines import Basis, choose_basis
+from skjm._model.baselines import Basis, Exposure, choose_basis
 from skjm._model.time_rule import Breaks, power_for
 from skjm._model.transitions import Spells
 from skjm._typing import Floats, Ints
@@ -40,8 +40,7 @@ class Baseline:
         for j, level in enumerate(self.levels):
             own = stratum == j
             events, suffix = own & spells.event, "" if level is None else f"[{level}]"
-            exposure = (spells.stop - spells.start)[own] @ weights[own]
-            if not events.any() or not exposure:
+            if not events.any() or not (spells.stop > spells.start)[own].any():
                 where = "" if level is None else f" in stratum {level!r}"
                 raise ValueError(
                     f"Transition {name!r} has no events{where}, or no time at risk, so its hazard "
@@ -52,7 +51,8 @@ class Baseline:
             self.bases.append(basis)
             self.parts.append(slice(len(self.names), len(self.names) + len(basis.names)))
             self.names += [term + suffix for term in basis.names]
-            self.start += [np.log(weights[events].sum() / exposure)] + [0] * (len(basis.names) - 1)
+            at_risk = (spells.start - spells.zero)[own], clock[own], weights[own]
+            self.start += list(basis.start(Exposure(*at_risk, times, weights[events])))
 
     def __str__(self) -> str:
         described = zip(self.levels, self.bases, strict=True)
@@ -91,11 +91,15 @@ class Baseline:
         return found
 
     def cumulative(self, coefficients: Floats, cohort: Cohort, clock: Floats) -> Floats:
-        """Return the cumulative baseline hazard; the first axis of ``clock`` is the subjects."""
+        """Return the cumulative baseline hazard; the first axis of ``clock`` is the subjects.
+
+        It is relative to the first intercept, which can be too far from zero to exponentiate.
+        """
         stratum, total = self.stratum(cohort, np.arange(len(cohort))), np.empty_like(clock)
         for j, (basis, part) in enumerate(zip(self.bases, self.parts, strict=True)):
             own = stratum == j
-            total[own] = basis.cumulative(coefficients[part], clock[own], self.earliest)
+            relative = np.append(coefficients[part][0] - coefficients[0], coefficients[part][1:])
+            total[own] = basis.cumulative(relative, clock[own], self.earliest)
         return total
 
     def power(self, coefficients: Floats) -> float:
