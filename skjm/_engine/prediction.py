@@ -19,7 +19,7 @@ from skjm._engine.threads import thread_map
 from skjm._kernels.forecast import Future
 from skjm._model.hazard import Hazard
 from skjm._model.model import Model
-from skjm._model.states import StateGraph, is_open
+from skjm._model.states import StateGraph, is_open, states_in
 from skjm._model.time_rule import Breaks
 from skjm._model.transitions import Spells
 from skjm._typing import Floats, Ints
@@ -71,19 +71,15 @@ def probabilities(
     The axes are subjects, times, columns, and the estimate followed by any interval. Unless
     they are ``by_cause``, only the chance of staying is exact, which is much less work.
     """
-    occurred = known.events.occurred
     size = times.shape[1] * (1 if uncertainty is None else len(uncertainty.draws))
     batch = int(np.clip(_BATCH // (20 * size) + 1, 256, 4096))
-    codes, groups = occurred @ (1 << np.arange(occurred.shape[1])), []
-    for code in np.unique(codes):
-        rows = np.flatnonzero(codes == code)
+    (states, state_of), groups = states_in(known.events.occurred, model.events), []
+    for state in range(len(states)):
+        rows = np.flatnonzero(state_of == state)
         groups += np.split(rows, np.arange(batch, len(rows), batch))
 
     def predict(rows: Ints) -> Floats:
-        happened = [name for name, had in zip(model.events, occurred[rows[0]], strict=True) if had]
-        graph = StateGraph(model.transitions, happened)
-
-        everyone = known.take(rows)
+        graph, everyone = StateGraph(model.transitions, states[state_of[rows[0]]]), known.take(rows)
         shared = Measurements(model, everyone)  # by the first two levels, which all subjects need
 
         def make(some: Ints, level: int) -> _Outlook:

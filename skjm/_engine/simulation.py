@@ -16,6 +16,7 @@ from skjm._kernels.hermite import hermite_rule
 from skjm._model.hazard import Hazard
 from skjm._model.model import Model
 from skjm._model.rows import RowStack
+from skjm._model.states import is_open, states_in
 from skjm._model.time_rule import Breaks
 from skjm._model.transitions import Spells, process_end
 from skjm._typing import Floats
@@ -76,12 +77,12 @@ def _draw_events(
     moving, last_chance = np.ones(len(cohort), bool), np.tile(start[:, None], len(index))
     while moving.any():
         times = np.full((len(model.hazards), len(cohort)), np.inf)
+        states, state_of = states_in(np.isfinite(onset), model.events)
         for hazard, drawn in zip(model.hazards, times, strict=True):
             transition, zero = hazard.transition, np.zeros(len(cohort))
-            at_risk = moving & np.isinf(onset[:, [index[e] for e in transition.enders]]).all(axis=1)
-            if transition.after is not None:
-                at_risk &= np.isfinite(onset[:, index[transition.after]])
-                zero = onset[:, index[transition.after]] if transition.clock == "reset" else zero
+            at_risk = moving & np.array([is_open(transition, state) for state in states])[state_of]
+            if transition.clock == "reset":
+                zero = onset[:, index[str(transition.after)]]
             spells = Spells(np.arange(len(cohort)), now, end, np.zeros_like(at_risk), zero)
             drawn[at_risk] = _draw_times(
                 model, hazard, theta, cohort, spells.take(at_risk), loadings, rng

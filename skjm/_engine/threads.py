@@ -16,7 +16,7 @@ from skjm._typing import Ints
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CHUNK = 4096
+_CHUNK = 8192
 _LEAST = 500  # subjects in a chunk, below which a second thread gains nothing
 
 

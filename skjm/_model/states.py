@@ -1,11 +1,12 @@
 """The states that a list of transitions allows: sets of events that have happened."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
 from skjm._model.transitions import Transition
-from skjm._typing import Bools, Floats
+from skjm._typing import Bools, Floats, Ints
 
 MOST_STATES = 256
 
@@ -14,6 +15,13 @@ def is_open(transition: Transition, happened: frozenset[str]) -> bool:
     """Tell whether someone in a state is at risk of a transition."""
     started = transition.after is None or transition.after in happened
     return started and happened.isdisjoint(transition.enders)
+
+
+def states_in(occurred: Bools, events: Sequence[str]) -> tuple[list[frozenset[str]], Ints]:
+    """Return the distinct states in a table of subjects by events, and each subject's."""
+    codes = occurred @ (1 << np.arange(len(events)))
+    _, first, state_of = np.unique(codes, return_index=True, return_inverse=True)
+    return [frozenset(compress(events, occurred[i])) for i in first], state_of
 
 
 class StateGraph:

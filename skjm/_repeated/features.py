@@ -38,9 +38,8 @@ class FeatureModel:
         stand_in = np.where(seen, np.exp(0.2 * (times / (np.ptp(times) or 1) + noise)), np.nan)
         cohort = _with_column(cohort, column, stand_in)
         transitions = expand_structure(estimator.structure, cohort.events, cohort.ids)
-        kept = estimator._in_process(
-            _with_column(cohort, " row", np.arange(len(times))), transitions
-        )[0]
+        numbered = _with_column(cohort, " row", np.arange(len(times)))
+        kept, _ = estimator._in_process(numbered, transitions)
         self.rows = kept.visits.table[" row"].to_numpy()
         self.kept, self.raw = kept, estimator._specify(kept, transitions).markers[0]
         if self.raw.family.has_rows or not self.raw.response.stateless:
@@ -76,9 +75,8 @@ class FeatureModel:
         absorbed = "Intercept" in self.raw.fixed.names and ":" not in str(self.estimator.link)
         centred = seen.values - absorbed * seen.values.mean()
         upper = triangle(np.column_stack([seen.fixed, centred]))
-        slopes = (
-            whitener(upper[:size, :size], self.raw.fixed.names, "its visits") @ upper[:size, size]
-        )
+        inverse = whitener(upper[:size, :size], self.raw.fixed.names, "its visits")
+        slopes = inverse @ upper[:size, size]
         scale = float(abs(upper[size, size]))
         if scale <= 1e-12 * np.abs(seen.values).max():
             raise ValueError("It does not vary.")
@@ -105,20 +103,14 @@ class FeatureModel:
         theta[model.n_marker_parameters : model.n_flat] = self.hazard_start
         mixed = climb(likelihood, theta, None, 1e-3)
         self._record(row, "mar", likelihood, mixed, scale)
-        if (
-            not model.effects.rank(mixed.point.summit)
-            > len(model.effects) - model.effects.n_of_markers
-        ):
+        n_frailties = len(model.effects) - model.effects.n_of_markers
+        if model.effects.rank(mixed.point.summit) <= n_frailties:
             raise ValueError("It does not vary between subjects, so no link can be estimated.")
         joint = refine(likelihood, climb(likelihood, mixed.point.summit, 0, 2e-2))
-        covariance = self._record(row, "xmar", likelihood, joint, scale)[
-            np.ix_(self.links, self.links)
-        ]
-        links = joint.point.summit[self.links]
-        for name, estimate, variance in zip(
-            self.link_names, links, np.diag(covariance), strict=True
-        ):
-            row[name], row[f"{name}_se"] = estimate / scale, np.sqrt(variance) / scale
+        everything = self._record(row, "xmar", likelihood, joint, scale)
+        links, covariance = joint.point.summit[self.links], everything[self.links][:, self.links]
+        for j, name in enumerate(self.link_names):
+            row[name], row[f"{name}_se"] = links[j] / scale, np.sqrt(covariance[j, j]) / scale
         row["link_p"] = chdtrc(len(links), links @ np.linalg.solve(covariance, links))
 
     def _record(
@@ -128,10 +120,8 @@ class FeatureModel:
             if finding.kind in FAILURES:
                 raise ValueError(finding.message)
         covariance = self.estimator._parameter_covariance(likelihood, optimum)
-        estimate, variance = (
-            self.target @ optimum.point.summit,
-            self.target @ covariance @ self.target,
-        )
+        estimate = self.target @ optimum.point.summit
+        variance = self.target @ covariance @ self.target
         row[name], row[f"{name}_se"] = estimate * scale, np.sqrt(variance) * scale
         row[f"{name}_p"] = chdtrc(1, estimate**2 / variance)
         return covariance
