@@ -29,9 +29,13 @@ def test_the_specification_names_functions_that_exist():
     from pkgutil import resolve_name
 
     pages = "".join(
-        (ROOT / "docs" / f"{n}.md").read_text("utf-8") for n in ("specification", "contributing")
+        (ROOT / "docs" / f"{n}.md").read_text("utf-8")
+        for n in ("specification", "specification-missing", "contributing")
     )
-    names = re.findall(r"`(_(?:data|kernels|model|engine|estimators)\.[\w.]+)`", pages)
+    names = re.findall(
+        r"`((?:_data|_kernels|_model|_engine|_estimators|sensitivity|metrics|diagnostics)\.[\w.]+)`",
+        pages,
+    )
     assert len(names) > 20
     for name in names:
         assert resolve_name(f"skjm.{name}")

@@ -55,6 +55,17 @@ class Cohort:
     def time(self) -> str:
         return self.visits.time
 
+    def out_of_line(self) -> Ints:
+        """Return the subjects with visits after follow-up, which betray a shuffled ``y``.
+
+        There are none if the visits were dealt to other subjects on purpose, as
+        ``permutation_importance`` does.
+        """
+        visits = self.visits
+        if not visits.ids.equals(self.ids) and visits.ids.isin(self.ids).all():
+            return np.empty(0, np.int64)
+        return np.unique(visits.subject[visits.times > self.events.end[visits.subject]])
+
     def is_visit_level(self, name: str) -> bool:
         return name in self.visits.table.columns
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from skjm._data.cohort import check_cohort
+from skjm._data.messages import warn
 from skjm._data.outcome import Outcome
 from skjm._typing import Bools, Floats
 
@@ -90,11 +90,10 @@ def followed_window(exits: Exits, landmark: Any, window: Any) -> Any:
     longest = longest_window(exits, landmark)
     if not np.any(window > longest + _ROUNDING * (landmark + window)):
         return window
-    warnings.warn(
+    warn(
         f"Follow-up ends {longest:.4g} after the landmark, so predictions are scored over that "
         f"window instead of {np.max(window):.4g}. If the subjects are in order of enrolment, "
-        "shuffle the folds.",
-        stacklevel=2,
+        "shuffle the folds."
     )
     return np.minimum(window, longest)
 

@@ -250,7 +250,7 @@ def _nest(
     rows = rows[np.argsort(owner[rows] + 1j * times[rows], kind="stable")]
     table = table.take(rows).reset_index(drop=True)
     table[time] = times[rows]
-    return VisitsArray(table, group_offsets(owner[rows], len(ids)), time, entry)
+    return VisitsArray(table, group_offsets(owner[rows], len(ids)), time, ids, entry)
 
 
 def _outcome(

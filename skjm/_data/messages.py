@@ -1,7 +1,11 @@
-"""Wording that input errors share: what, how many, one example, and the cure."""
+"""Wording that errors and warnings share: what, how many, one example, and the cure."""
 
+import inspect
+import warnings
 from collections.abc import Collection
 from difflib import get_close_matches
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -35,3 +39,12 @@ def require_known(kind: str, name: Any, known: Collection[Any]) -> None:
     hint = f" Did you mean {close[0]!r}?" if close else ""
     more = ", ..." if len(known) > 12 else ""
     raise ValueError(f"Unknown {kind} {name!r}.{hint} Choose from {listed}{more}.")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn, at the line that called the package."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe())
+    )
+    inside = list(takewhile(lambda name: name.startswith("skjm."), modules))
+    warnings.warn(message, category, stacklevel=len(inside) + 1)

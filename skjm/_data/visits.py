@@ -58,16 +58,19 @@ class VisitsArray(ExtensionArray):
         Subject ``i`` owns the rows ``offsets[i]:offsets[i + 1]``.
     time : str
         The column of ``table`` that holds the visit times.
+    ids : Index
+        Whom the elements belonged to when they were made.
     entry : Series, optional
         When each subject came under observation, which predictions may need.
     """
 
     def __init__(
-        self, table: pd.DataFrame, offsets: Ints, time: str, entry: pd.Series | None = None
+        self, table: pd.DataFrame, offsets: Ints, time: str, ids: pd.Index, entry: pd.Series | None
     ) -> None:
         self.table = table
         self.offsets = offsets
         self.time = time
+        self.ids = ids
         self.entry = entry
 
     @cached_property
@@ -85,11 +88,12 @@ class VisitsArray(ExtensionArray):
         if keep.all():
             return self
         table = self.table[keep].reset_index(drop=True)
-        return VisitsArray(table, to_offsets(keep)[self.offsets], self.time, self.entry)
+        return self.with_table(table, to_offsets(keep)[self.offsets])
 
-    def with_table(self, table: pd.DataFrame) -> VisitsArray:
-        """Return the same visits with other columns."""
-        return VisitsArray(table, self.offsets, self.time, self.entry)
+    def with_table(self, table: pd.DataFrame, offsets: Ints | None = None) -> VisitsArray:
+        """Return the same visits with other columns, or with ``offsets`` other visits."""
+        offsets = self.offsets if offsets is None else offsets
+        return VisitsArray(table, offsets, self.time, self.ids, self.entry)
 
     @property
     def dtype(self) -> VisitsDtype:
@@ -128,7 +132,7 @@ class VisitsArray(ExtensionArray):
         return np.fromiter(self, object, len(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("table", "offsets", "time", "entry")}
+        return {name: getattr(self, name) for name in ("table", "offsets", "time", "ids", "entry")}
 
     def isna(self) -> Bools:
         return np.zeros(len(self), bool)
@@ -147,7 +151,7 @@ class VisitsArray(ExtensionArray):
         counts = self.offsets[1:][indices] - starts
         table = self.table.take(ranges(starts, counts)).reset_index(drop=True)
         entry = None if self.entry is None else self.entry.take(indices)
-        return VisitsArray(table, to_offsets(counts), self.time, entry)
+        return VisitsArray(table, to_offsets(counts), self.time, self.ids[indices], entry)
 
     @classmethod
     def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> VisitsArray:
@@ -163,4 +167,5 @@ class VisitsArray(ExtensionArray):
         table = pd.concat([part.table for part in to_concat], ignore_index=True)
         counts = np.concatenate([np.diff(part.offsets) for part in to_concat])
         entry = None if first.entry is None else pd.concat([part.entry for part in to_concat])
-        return cls(table, to_offsets(counts), first.time, entry)
+        ids = first.ids.append([part.ids for part in to_concat[1:]])
+        return cls(table, to_offsets(counts), first.time, ids, entry)

@@ -66,17 +66,18 @@ def judge(model: Model, optimum: Optimum, n_subjects: int) -> tuple[list[Finding
         unreliable |= shapeless | np.roll(shapeless, -1)  # and the intercept before it
     elif unreliable.any():
         terms = ", ".join(f"{term!r} of {part!r}" for part, term in model.labels[unreliable][:6])
+        causes = "a group without events or " * bool(model.hazards) + "too few visits"
         message = (
             f"The data do not determine {terms}: the estimate runs off to infinity, or the "
-            "likelihood is flat in it. Look for a group without events or for too few visits, and "
-            "remove the term."
+            f"likelihood is flat in it. Look for {causes}, and remove the term."
         )
         findings.insert(0, Finding("not identified", message))
     elif not optimum.error.is_small(n_subjects):
+        error = optimum.error
         message = (
-            f"The finest quadrature still moved an estimate by {optimum.error.estimate:.2g} SE and "
-            f"the log-likelihood by {optimum.error.log_likelihood:.2g}. A link may be extreme; try "
-            "a simpler link or fewer random effects."
+            f"The finest quadrature still moved an estimate by {error.estimate:.2g} SE, an SE by "
+            f"{error.se:.1%} and the log-likelihood by {error.log_likelihood:.2g}. A link may be "
+            "extreme or barely identified; try a simpler link or fewer random effects."
         )
         findings.insert(0, Finding("quadrature", message))
     return findings, unreliable

@@ -55,9 +55,10 @@ def restricted(objective: Objective, information: Information, variances: Ints) 
 
     def correction(theta: Floats) -> tuple[float, Floats]:
         matrix, slopes = information(theta)
-        if not np.isfinite(matrix).all() or (np.diag(matrix) <= 0).any():
-            return np.nan, np.full(len(theta), np.nan)
-        value = (len(matrix) * np.log(2 * np.pi) - np.linalg.slogdet(matrix)[1]) / 2
+        sign, log_determinant = np.linalg.slogdet(np.nan_to_num(matrix))
+        if not (np.isfinite(matrix).all() and sign > 0 and (np.diag(matrix) > 0).all()):
+            return np.nan, np.full(len(theta), np.nan)  # as when a residual variance goes to zero
+        value = (len(matrix) * np.log(2 * np.pi) - log_determinant) / 2
         return value, -np.tensordot(slopes, np.linalg.inv(matrix)) / 2
 
     def corrected(theta: Floats) -> Evaluation:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from skjm._data.cohort import Cohort
-from skjm._data.messages import count
+from skjm._data.messages import count, warn
 from skjm._engine.findings import FAILURES, Finding
 from skjm._engine.inference import Estimates
 from skjm._estimators.missingness import Missingness
@@ -61,7 +60,7 @@ class RegressionEstimator(SubjectEstimator):
         failures = [finding.message for finding in findings if finding.kind in FAILURES]
         self.converged_ = not failures
         for message in failures:
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn(message, ConvergenceWarning)
 
     def coef_table(self, level: float = 0.95) -> pd.DataFrame:
         """Return the coefficients with standard errors, intervals and p values.

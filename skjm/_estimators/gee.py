@@ -169,7 +169,7 @@ class GEEEstimator(RegressionEstimator):
         time = cohort.visits.times[seen.visit]
         if self.dropout is not None:
             plan = read_plan(self.schedule, self.terminal, cohort)
-            occasions = classify(plan, cohort, marker.parsed.observed(cohort))
+            occasions = classify(plan, cohort, marker.parsed.observed(cohort), seen.values)
             made = decisions(
                 cohort, plan, occasions, parse_terms(self.dropout, "dropout"), gaps=True
             )

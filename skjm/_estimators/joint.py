@@ -20,6 +20,7 @@ from skjm._engine.likelihood import Likelihood
 from skjm._engine.threads import serial_blas
 from skjm._estimators.missingness import SUBJECT_SPECIFIC, Missingness, assume
 from skjm._estimators.risk import RiskPredictor
+from skjm._estimators.weights import training_cohort
 from skjm._model.formula import parse_terms, variables
 from skjm._model.hazard import HazardOptions
 from skjm._model.late_visits import drop_late_visits
@@ -72,7 +73,7 @@ class JointModelEstimator(RiskPredictor):
         log-likelihood. Standard errors are then those of the penalised likelihood.
     standard_errors : {"information", "sandwich", "sampling"}, default="information"
         From the observed information, or robust with weights read as counts of subjects or as
-        sampling weights.
+        sampling weights. Those are rescaled to a mean of one.
     landmark, window : float, optional
         Defaults for :meth:`predict` and :meth:`score`.
     event : str, optional
@@ -186,7 +187,7 @@ class JointModelEstimator(RiskPredictor):
     ) -> Self:
         """Fit; with the levels and knots of a model ``like`` this one, if it is given."""
         require_known("standard_errors", self.standard_errors, STANDARD_ERRORS)
-        cohort = check_cohort(X, y, sample_weight, needs_outcome=True)
+        cohort = training_cohort(X, y, sample_weight, self.standard_errors, needs_outcome=True)
         transitions = expand_structure(self.structure, cohort.events, cohort.ids)
         cohort, notes = self._in_process(cohort, transitions)
         with serial_blas(), self._progress() as progress:

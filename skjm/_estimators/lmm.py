@@ -12,7 +12,6 @@ import pandas as pd
 from skjm._data.cohort import Cohort, check_cohort
 from skjm._data.messages import require_known
 from skjm._engine import reml
-from skjm._engine.block import Evaluation
 from skjm._engine.correlated import CorrelatedLikelihood, fit_correlated
 from skjm._engine.findings import FAILURES, judge
 from skjm._engine.fit import Optimum, fit
@@ -183,16 +182,9 @@ class LMMEstimator(RandomEffectsEstimator):
         model, theta = likelihood.model, ml.point.summit
         # With 1,000 subjects to a coefficient, REML changes the Hessian by about 0.1%.
         matters = len(likelihood.cohort) < 1000 * model.is_coefficient.sum()
-        restricted = reml.restricted(
+        objective = reml.restricted(
             likelihood, information, np.flatnonzero(~model.is_coefficient & matters)
         )
-
-        def objective(theta: Floats) -> Evaluation:
-            try:
-                return restricted(theta)
-            except np.linalg.LinAlgError:  # the residual variance is on its way to zero
-                return ml.point.evaluation._replace(value=np.nan)
-
         if not (first := objective(theta)).is_finite:
             return Optimum(ml.point, False)
         top = maximise(objective, Point(theta, first, model.scale), 1e-4)

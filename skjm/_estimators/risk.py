@@ -298,6 +298,8 @@ class RiskPredictor(RandomEffectsEstimator):
         """
         check_is_fitted(self)
         everyone = self._model.require_events(check_cohort(X, y, needs_outcome=True))
+        if len(everyone.out_of_line()):
+            self._check(X, y, None)
         weights = everyone.read_weights(sample_weight)
         if any(value is not None for value in (landmark, window, self.landmark, self.window)):
             times = (

@@ -281,7 +281,9 @@ class TwoStageEstimator(SubjectEstimator):
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
         """Return the mean log score of :meth:`predict` among those at risk. Greater is better."""
         check_is_fitted(self)
-        cohort = self._check(X, y, sample_weight)
+        cohort = check_cohort(X, y, sample_weight, needs_outcome=True)
+        if len(cohort.out_of_line()):
+            self._followed(cohort)
         cohort = cohort.take(np.flatnonzero(at_risk(cohort.events, self._landmark)))
         if not len(cohort):
             raise ValueError(f"No subject is at risk at landmark {self._landmark:g}.")

@@ -8,9 +8,8 @@ import numpy as np
 from skjm._data.cohort import Cohort
 from skjm._data.messages import count, require_known, who
 from skjm._model.markers import ParsedMarker
+from skjm._model.schedule import ROUNDING
 from skjm._model.transitions import Transition, process_end
-
-_SAME_TIME = 1 + 1e-9  # a visit on the day of the event, up to rounding
 
 
 def drop_late_visits(
@@ -22,10 +21,8 @@ def drop_late_visits(
         return cohort, []
     visits, outcome = cohort.visits, cohort.events
     measured = np.logical_or.reduce([marker.observed(cohort) for marker in markers])
-    unfollowed = measured & (visits.times > outcome.end[visits.subject] * _SAME_TIME)
-    ended = measured & (
-        visits.times > process_end(transitions, outcome)[visits.subject] * _SAME_TIME
-    )
+    unfollowed = measured & (visits.times > outcome.end[visits.subject] * ROUNDING)
+    ended = measured & (visits.times > process_end(transitions, outcome)[visits.subject] * ROUNDING)
     if policy == "raise" and unfollowed.any():
         ids = cohort.ids[visits.subject[unfollowed]]
         raise ValueError(

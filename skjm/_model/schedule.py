@@ -255,7 +255,7 @@ def insert_visits(cohort: Cohort, subject: Ints, time: Floats) -> tuple[Cohort, 
     owner, times = np.append(visits.subject, subject[new]), np.append(visits.times, time[new])
     order = np.lexsort((times, owner))
     table = visits.table.reindex(order).reset_index(drop=True).assign(**{visits.time: times[order]})
-    visits = VisitsArray(table, group_offsets(owner, len(cohort)), visits.time, visits.entry)
+    visits = visits.with_table(table, group_offsets(owner, len(cohort)))
     return replace(cohort, visits=visits), np.argsort(order)[found]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from sklearn.exceptions import FitFailedWarning
 from tqdm.auto import tqdm
 
 from skjm._data.cohort import check_cohort
+from skjm._data.messages import warn
 from skjm._engine.inference import check_level
 from skjm._engine.workers import as_worker, quiet, spread
 from skjm._estimators.missingness import unwrap
@@ -122,7 +122,7 @@ def bootstrap(
         message = f"{failures.total()} of {n_resamples} resamples failed, most often thus: "
         if len(kept) < 2:
             raise ValueError(message + failures.most_common(1)[0][0])
-        warnings.warn(message + failures.most_common(1)[0][0], FitFailedWarning, stacklevel=2)
+        warn(message + failures.most_common(1)[0][0], FitFailedWarning)
     replicates = pd.DataFrame(kept).T.rename_axis("resample")
     lower, upper = replicates.quantile(tails).to_numpy()
     columns = {"estimate": estimate, "se": replicates.std(), "lower": lower, "upper": upper}

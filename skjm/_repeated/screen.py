@@ -12,12 +12,13 @@ import pandas as pd
 from scipy.stats import false_discovery_control
 from tqdm.auto import tqdm
 
-from skjm._data.cohort import Cohort, check_cohort
+from skjm._data.cohort import Cohort
 from skjm._data.columns import as_levels, as_numbers
 from skjm._data.messages import require_known
 from skjm._engine.threads import serial_blas
 from skjm._engine.workers import as_worker, spread
 from skjm._estimators.joint import JointModelEstimator
+from skjm._estimators.weights import training_cohort
 from skjm._model.formula import variables
 from skjm._model.markers import parse_markers
 from skjm._repeated.checkpoint import Checkpoint, fingerprint
@@ -99,7 +100,7 @@ def screen(
         raise TypeError(
             "screen takes a JointModelEstimator. Transform X beforehand if you need to."
         )
-    cohort = check_cohort(X, y, sample_weight, needs_outcome=True)
+    cohort = training_cohort(X, y, sample_weight, estimator.standard_errors, needs_outcome=True)
     features = list(dict.fromkeys([features] if isinstance(features, str) else features))
     table, column = cohort.visits.table, _placeholder(estimator, cohort)
     if not features:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import roc_auc_score
 
 from skjm._data.landmark import Exits, Window, at_risk, first_exit, log_score, observe_window
-from skjm._data.messages import refuse
+from skjm._data.messages import refuse, warn
 from skjm._data.outcome import Outcome
 from skjm._typing import Floats, Ints
 from skjm.metrics._incidence import incidence
@@ -85,10 +84,9 @@ class RiskSet:
 
     def _undefined(self, name: str, seen: Window) -> float:
         lacking = "no subject who is known to avoid it" if seen.case.any() else "no event"
-        warnings.warn(
+        warn(
             f"The {name} at landmark {self.landmark:g} is undefined: the window has {lacking}.",
             UndefinedMetricWarning,
-            stacklevel=2,
         )
         return np.nan
 

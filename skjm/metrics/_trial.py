@@ -49,9 +49,8 @@ class Trial:
             self.target = target_in(outcome, None)  # a lone event may go by another name
 
     def _refuse_late_visits(self, y: Any) -> None:
-        """Let the estimator judge any visits after follow-up, which betray a shuffled ``y``."""
-        visits = self.cohort.visits
-        late = np.unique(visits.subject[visits.times > self.cohort.events.end[visits.subject]])
+        """Let the estimator judge any visits after follow-up."""
+        late = self.cohort.out_of_line()
         if len(late) and getattr(self.final, "late_visits", None) == "raise":
             self.final._check(transformed(self.transformers, self.X.take(late)), y[late], None)
 

@@ -29,6 +29,8 @@ class TippingPointDisplay(Display):
     null : float, default=0
     tipping_point : float, optional
         Where to mark a curve.
+    status : str, default="not reached"
+        What to say of a curve that has no tipping point.
 
     Attributes
     ----------
@@ -54,9 +56,10 @@ class TippingPointDisplay(Display):
         target: str,
         null: float = 0.0,
         tipping_point: float = np.nan,
+        status: str = "not reached",
     ) -> None:
         self.table, self.parameters, self.target = table, parameters, target
-        self.null, self.tipping_point = null, tipping_point
+        self.null, self.tipping_point, self.status = null, tipping_point, status
 
     @classmethod
     def from_estimator(
@@ -93,6 +96,7 @@ class TippingPointDisplay(Display):
             target=chosen,
             null=null,
             tipping_point=points["tipping_point"].iloc[0] if len(points) == 1 else np.nan,
+            status=points["status"].iloc[0],
         ).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -107,7 +111,7 @@ class TippingPointDisplay(Display):
         curve(ax, self.table[0].to_numpy(), self.table, colour(0), marker="o", markersize=4)
         ax.axhline(self.null, color="0.5", linewidth=0.8, linestyle="--")
         if np.isnan(self.tipping_point):
-            return {"Tipping point not reached": Line2D([], [], linestyle="none")}
+            return {f"Tipping point {self.status}": Line2D([], [], linestyle="none")}
         line = ax.axvline(self.tipping_point, color="black", linewidth=1.5)
         return {f"Tipping point: {self.tipping_point:.3g}": line}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import pandas as pd
@@ -13,6 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from skjm._data.cohort import check_cohort
+from skjm._data.messages import warn
 from skjm._estimators.missingness import Missingness, transformed, unwrap
 from skjm._estimators.mixed_base import RandomEffectsEstimator
 from skjm._estimators.summary import Summary
@@ -57,7 +57,7 @@ class SensitivityEstimator(MetaEstimatorMixin, BaseEstimator):
         self.feature_names_in_ = X.columns.map(str).to_numpy(object)
         self.missingness_, self._alerts, self.converged_ = self._missingness(), alerts, not alerts
         if alerts:
-            warnings.warn(alerts[0], ConvergenceWarning, stacklevel=3)
+            warn(alerts[0], ConvergenceWarning)
 
     def tipping_point(self, null: float = 0.0) -> pd.DataFrame:
         """Find where each target's interval crosses the null value.

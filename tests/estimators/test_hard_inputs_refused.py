@@ -43,6 +43,13 @@ def test_a_runaway_estimate_is_named():
         ]
 
 
+def test_a_warning_points_at_the_call():
+    X, y = build(subjects=SUBJECTS.assign(age=SUBJECTS.death == 0))
+    with pytest.warns(ConvergenceWarning) as caught:
+        JointModelEstimator("y ~ year", hazard="age").fit(X, y)
+    assert caught[0].filename == __file__
+
+
 def test_a_link_without_a_maximum_is_named():
     """Events at a time fixed by the marker's level: the larger the link, the better."""
     rng, t = np.random.default_rng(0), np.tile([0, 0.1, 0.2], 80)
@@ -258,6 +265,8 @@ def test_late_visits_and_a_shuffled_outcome():
     (X, y), model = build(), JointModelEstimator("y ~ year", hazard="1")
     with pytest.raises(ValueError, match=r"Follow-up ends before .*same order.*late_visits"):
         model.fit(X, y[::-1])
+    with pytest.raises(ValueError, match="same order"):
+        fitted(model).score(X, y[::-1])
     late = pd.concat([VISITS, VISITS[:1].assign(year=9.0, y=-5.0)])
     assert_same_fit(fitted(clone(model).set_params(late_visits="drop"), late), fitted(model))
     assert "1,946 values" in str(fitted(model.set_params(late_visits="keep"), late).summary())

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
+import skjm
 from skjm import JointModelEstimator, LMMEstimator, metrics
 from tests.hard_inputs import (
     CHECKED,
@@ -106,12 +107,9 @@ def test_untidy_tables_in_the_other_estimators(estimator, name):
     clean, *data = clean_fit(estimator)
     X, y = build(*UNTIDY[name](visits_for(estimator), SUBJECTS))
     model = clone(clean).fit(X, y)
-    # Subjects in another order get other random draws.
-    redrawn = estimator == "pattern mixture" and "shuffled" in name
-    atol = 0.1 if redrawn else 1e-4
-    assert_allclose(np.sort(model.predict(X)), np.sort(clean.predict(data[0])), atol=atol)
-    assert model.score(X, y) == pytest.approx(clean.score(*data), abs=atol)
-    if hasattr(clean, "coef_table") and not redrawn:
+    assert_allclose(np.sort(model.predict(X)), np.sort(clean.predict(data[0])), atol=1e-4)
+    assert model.score(X, y) == pytest.approx(clean.score(*data), abs=1e-4)
+    if hasattr(clean, "coef_table"):
         pd.testing.assert_frame_equal(model.coef_table(), clean.coef_table(), rtol=1e-4)
 
 
@@ -200,6 +198,27 @@ def test_a_marker_on_another_scale_and_a_calendar_year(clean, factor, shift):
     np.testing.assert_allclose(z, expected, rtol=0.02, atol=0.05)
 
 
+@pytest.mark.parametrize("link", ["none", "random_effects", "value"])
+def test_a_strong_hazard_covariate_far_from_zero(link):
+    """Its coefficient times its mean, which the intercept offsets, is too large for exp."""
+    visits, subjects = skjm.datasets.make_cohort(600, random_state=0)
+    structure = [
+        skjm.Transition("dementia", censored_by="death"),
+        skjm.Transition("death", censored_by="dementia"),
+        skjm.Transition("death", after="dementia", clock="reset"),
+    ]
+    options = {"link": link, "structure": structure, "baseline_hazard": "weibull", "penalty": 0.1}
+    events, found = {"dementia": "dementia_time", "death": "death_time"}, []
+    for shift in (0, 1e4):
+        X, y = skjm.from_long(
+            visits, subjects.assign(age=subjects.age + shift), id="id", time="t", events=events
+        )
+        model = JointModelEstimator("cognition ~ t", hazard="age", random="1", **options).fit(X, y)
+        found.append((z_values(model), model.predict(X, landmark=1, window=2, event="death")))
+    for plain, shifted in zip(*found, strict=True):
+        assert_allclose(shifted, plain, atol=2e-3)
+
+
 UNITS = {  # the length of a year, the marker's factor and shift, and the shift of age
     "hours": (8766, 1, 0, 0),
     "centuries": (0.01, 1, 0, 0),
@@ -279,7 +298,7 @@ def test_weight_two_in_the_metrics(estimator):
         assert metrics.mean_log_likelihood(model, X, y, weights) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("estimator", ["mixed", "AR(1)", "weighted GEE exchangeable"])
+@pytest.mark.parametrize("estimator", ["joint", "mixed", "AR(1)", "weighted GEE exchangeable"])
 def test_the_scale_of_sampling_weights_does_not_matter(estimator):
     (clean, X, y), weights = clean_fit(estimator), 1 + np.arange(312) % 3
     model = clone(clean).set_params(standard_errors="sampling")

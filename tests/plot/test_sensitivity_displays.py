@@ -38,6 +38,14 @@ def test_the_pattern_plot_has_the_commonest_pattern_first(X):
     assert ax.collections[0].get_array()[0].tolist() == [0] * 5
 
 
+def test_a_tipping_point_outside_the_values_tried_is_not_ruled_out(X):
+    options = {"schedule": WEEKS, "targets": "week:arm", "n_imputations": 2}
+    scenario = Shift([5, 6], subgroup={"arm": 1})
+    fitted = PatternMixtureSensitivity(MODEL, scenarios=scenario, **options).fit(X)
+    (text,) = TippingPointDisplay.from_estimator(fitted).ax_.get_legend().get_texts()
+    assert text.get_text() == "Tipping point unknown"
+
+
 def test_tipping_points_as_a_curve_and_as_a_map(X):
     line = Shift([0, -2], subgroup={"arm": 1}, name=NAME)
     scenarios = [line, Shift([0, -2], subgroup={"arm": 1}) + Shift([0, 1], subgroup={"arm": 0})]
