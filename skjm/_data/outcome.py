@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,12 @@ class Outcome:
         for name in ("occurred", "time"):  # NumPy reduces over a short axis slowly if it is inmost
             object.__setattr__(self, name, np.asfortranarray(getattr(self, name)))
 
-    @property
+    @cached_property
     def end(self) -> Floats:
         """When all follow-up of each subject ended."""
         return self.time.max(axis=1)
 
-    @property
+    @cached_property
     def onset(self) -> Floats:
         """When each event happened; infinite if it did not."""
         return np.where(self.occurred, self.time, np.inf)

@@ -14,6 +14,7 @@ from skjm._engine.jumps import Collector, Profile, with_jumps
 from skjm._engine.measurements import Measurements
 from skjm._engine.threads import Threads, chunk_rows
 from skjm._kernels.hermite import MOST_NODES, Rule, hermite_rule
+from skjm._model.hazard import Hazard
 from skjm._model.model import Model
 from skjm._model.rows import RowStack
 from skjm._model.time_rule import NODES
@@ -54,22 +55,29 @@ class Chunk:
     def _no_measurements(self) -> Measurements:
         return Measurements(self.model, self.cohort, seen=False)
 
+    @cached_property
+    def _records(self) -> list[list[tuple[Hazard, Spells]]]:
+        """The spells of the event records, then any from the origin until entry."""
+        hazards, outcome, n = self.model.hazards, self.cohort.events, len(self.cohort)
+        origin = self.model.start_of_risk(self.cohort)
+        records = [[(h, spells(h.transition, outcome, origin)) for h in hazards]]
+        if outcome.entry is not None and (outcome.entry > origin).any():
+            waiting = Spells(np.arange(n), origin, outcome.entry, np.zeros(n, bool), np.zeros(n))
+            records.append([(h, waiting) for h in hazards if h.transition.after is None])
+        return records
+
     def stacks(self, quadrature: Quadrature) -> list[RowStack]:
-        """Return the rows of the event records, then any from the origin until entry."""
+        """Return the rows of each of the `_records`."""
         level = quadrature.level
         if level in self._kept and self._kept[level][0] is quadrature:
             return self._kept[level][1]
         if len(self.cohort) > _SMALL:
             self._kept.clear()
-        model, cohort, outcome = self.model, self.cohort, self.cohort.events
-        origin, n = model.start_of_risk(cohort), len(cohort)
-        records = [[(h, spells(h.transition, outcome, origin)) for h in model.hazards]]
-        if outcome.entry is not None and (outcome.entry > origin).any():
-            waiting = Spells(np.arange(n), origin, outcome.entry, np.zeros(n, bool), np.zeros(n))
-            records.append([(h, waiting) for h in model.hazards if h.transition.after is None])
+        model, cohort, origin = self.model, self.cohort, self.model.start_of_risk(self.cohort)
         power = dict(zip(model.hazards, quadrature.powers, strict=True))
         events, *entry = (
-            [h.rows(cohort, s, origin, power[h], level) for h, s in record] for record in records
+            [h.rows(cohort, s, origin, power[h], level) for h, s in record]
+            for record in self._records
         )
         stacks = [self.measurements.stack(events, self.measurements.weight_scores)]
         stacks += [self._no_measurements.stack(groups) for groups in entry]

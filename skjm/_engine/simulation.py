@@ -85,7 +85,7 @@ def _draw_events(
                 zero = onset[:, index[str(transition.after)]]
             spells = Spells(np.arange(len(cohort)), now, end, np.zeros_like(at_risk), zero)
             drawn[at_risk] = _draw_times(
-                model, hazard, theta, cohort, spells.take(at_risk), loadings, rng
+                model, hazard, theta, cohort, spells.where(at_risk), loadings, rng
             )
         first, which = times.min(axis=0), times.argmin(axis=0)
         for hazard, drawn in zip(model.hazards, times, strict=True):

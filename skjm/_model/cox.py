@@ -39,7 +39,7 @@ class CoxBaseline(Baseline):
 
     def __init__(self, name: str, strata: str | None, cohort: Cohort, spells: Spells) -> None:
         super().__init__(name, "cox", strata, cohort, spells)
-        events = spells.take(spells.event)
+        events = spells.where(spells.event)
         keys = np.unique(self.stratum(cohort, events.subject) + 1j * (events.stop - events.zero))
         self.jump_stratum, self.times = keys.real.astype(np.int64), keys.imag.copy()
         self.span = max(self.times.max(), self.earliest)

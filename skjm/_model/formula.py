@@ -184,12 +184,12 @@ class Design:
         if not len(places):
             return np.empty((0, len(self.names)))
         if self.is_plain:  # formulaic would take longer than the rest of a prediction
-            columns = {name: self._read(name, places) for name in self.variables}
+            columns = {name: places.column(name) for name in self.variables}
+            matrix = np.empty((len(places), len(self.names)))
             with np.errstate(all="ignore"):
                 columns |= {log: np.log(columns[name]) for log, name in self._logs.items()}
-            matrix = np.empty((len(places), len(self.names)))
-            for j, names in enumerate(self._products):
-                matrix[:, j] = reduce(np.multiply, [columns[name] for name in names] or [1.0])
+                for j, names in enumerate(self._products):
+                    matrix[:, j] = reduce(np.multiply, [columns[name] for name in names] or [1.0])
             return self._finite(matrix, places)
         if not (self.uses_time or self.visit_level) and len(places) > 2 * len(places.cohort):
             _, first, inverse = np.unique(places.subject, return_index=True, return_inverse=True)
@@ -234,6 +234,8 @@ class Design:
     def _finite(self, result: Any, places: Places) -> Floats:
         matrix = np.ascontiguousarray(result, np.float64)
         if not np.isfinite(matrix).all():
+            for name in self.variables:
+                self._read(name, places)  # which names a missing value
             faulty = ~np.isfinite(matrix)
             column = faulty.any(axis=0).argmax()
             places.refuse(

@@ -53,7 +53,7 @@ class Hazard:
             if options.baseline_hazard == "cox"
             else Baseline(self.name, options.baseline_hazard, options.strata, cohort, spells)
         )
-        spells = spells.take((spells.stop > spells.start) | spells.event)
+        spells = spells.where((spells.stop > spells.start) | spells.event)
         exits = cohort.at_times(spells.subject, spells.stop)
         available = [name for name in cohort.subjects.columns if name != options.strata]
         terms = parse_terms(options.hazard, "hazard", available)
@@ -105,7 +105,7 @@ class Hazard:
 
     def _triangle(self, theta: Floats, cohort: Cohort, spells: Spells, origin: Floats) -> Floats:
         """Summarise the predictor's columns at two times in each spell, with ``L u`` standard."""
-        spells = spells.take((spells.stop > spells.start) | spells.event)
+        spells = spells.where((spells.stop > spells.start) | spells.event)
         time = np.append(spells.stop, 0.382 * spells.start + 0.618 * spells.stop)
         places = cohort.at_times(np.tile(spells.subject, 2), time)
         clock = time - np.tile(spells.zero, 2)
@@ -152,7 +152,7 @@ class Hazard:
             breaks += self.baseline.breaks(cohort, spells, level)
         breaks += [each for link in self.links for each in link.breaks(cohort, origin)]
         pieces = split(spells.subject, spells.start, spells.stop, merge(breaks))
-        events = spells.take(spells.event)
+        events = spells.where(spells.event)
         if isinstance(self.baseline, CoxBaseline) and with_baseline:
             nodes = self.baseline.nodes(cohort, spells, pieces, self.baseline_columns.start)
             subject, time = (
@@ -181,7 +181,7 @@ class Hazard:
         with_baseline: bool,
     ) -> RowGroup:
         """Return rows on Gauss-Legendre nodes, pooled by piece where only the baseline varies."""
-        events, middle = spells.take(spells.event), (pieces.start + pieces.stop) / 2
+        events, middle = spells.where(spells.event), (pieces.start + pieces.stop) / 2
         # The baseline's own breaks cut the nodes of a pooled row, but not the row.
         inner = self.baseline.breaks(cohort, spells, level) if with_baseline and self.pools else []
         parts = split(spells.subject[pieces.interval], pieces.start, pieces.stop, merge(inner))

@@ -11,9 +11,11 @@ import numpy as np
 
 from skjm._data.ragged import group_offsets, to_offsets
 from skjm._kernels.nodes import Rows
-from skjm._kernels.sums import cross_products
+from skjm._kernels.predictors import add_linear, add_pooled, pooled_spread
 from skjm._kernels.tables import Reads, read
 from skjm._typing import Floats, Ints
+
+_NO_GRADIENT = np.empty((0, 0))
 
 
 class Trend(NamedTuple):
@@ -31,6 +33,12 @@ class Pooled(NamedTuple):
     weight: Floats
     basis: Floats
     columns: slice
+
+    def mass(self, theta: Floats) -> tuple[Floats, float]:
+        """Return each node's weight times its baseline hazard, and the log of their unit."""
+        log_hazard = self.basis @ theta[self.columns]
+        peak = log_hazard.max(initial=-np.inf)  # an intercept can be too far from zero for exp
+        return self.weight * np.exp(log_hazard - peak), peak
 
 
 @dataclass
@@ -64,25 +72,14 @@ class RowGroup:
 
     def predict(self, theta: Floats, gradient: Floats | None = None) -> Floats:
         """Return the part of ``η`` that is free of ``u``, and fill in its ``gradient``."""
-        predictor = np.zeros(len(self))
-        for own, design in self.designs:
-            predictor += design @ theta[own]
-            if gradient is not None:
-                gradient[:, own] = design
-        for coefficient, columns, design in self.trends:
-            trend = design @ theta[columns]
-            predictor += theta[coefficient] * trend
-            if gradient is not None:
-                gradient[:, coefficient] = trend
-                gradient[:, _as_slice(columns)] += theta[coefficient] * design
+        predictor, slopes = np.zeros(len(self)), _NO_GRADIENT if gradient is None else gradient
+        plain = [Trend(-1, np.arange(own.start, own.stop), design) for own, design in self.designs]
+        for coefficient, columns, design in plain + self.trends:
+            add_linear(np.ascontiguousarray(design), columns, coefficient, theta, predictor, slopes)
         if self.pooled is not None:
-            offsets, _, basis, own = self.pooled
-            mass, total, unit = self._pool(theta)
-            predictor += np.log(total) + unit
-            if gradient is not None:
-                gradient[:, own] = (
-                    cross_products(offsets, mass[:, None], basis)[:, 0] / total[:, None]
-                )
+            (offsets, _, basis, own), (mass, log_unit) = self.pooled, self.pooled.mass(theta)
+            add_pooled(offsets, mass, basis, own.start, predictor, slopes)
+            predictor += log_unit
         if self.centre is not None:
             own, centre = self.centre
             predictor -= centre @ theta[own]
@@ -98,25 +95,7 @@ class RowGroup:
             out[columns, coefficient] += mixed
         if self.pooled is not None:
             offsets, _, basis, own = self.pooled
-            mass, total, _ = self._pool(theta)
-            mass *= np.repeat(residual / total, np.diff(offsets))
-            mean = gradient[:, own]
-            out[own, own] += (basis.T * mass) @ basis - (mean.T * residual) @ mean
-
-    def _pool(self, theta: Floats) -> tuple[Floats, Floats, float]:
-        """Return each node's baseline mass, each row's sum of it, and the log of their unit."""
-        assert self.pooled is not None
-        offsets, weight, basis, columns = self.pooled
-        log_hazard = basis @ theta[columns]
-        peak = log_hazard.max(initial=-np.inf)  # an intercept can be too far from zero for exp
-        mass = weight * np.exp(log_hazard - peak)
-        return mass, np.add.reduceat(mass, offsets[:-1]), peak
-
-
-def _as_slice(columns: Ints) -> Any:
-    """Return consecutive columns as a slice, which NumPy updates in place much faster."""
-    consecutive = len(columns) and (np.diff(columns) == 1).all()
-    return slice(columns[0], columns[-1] + 1) if consecutive else columns
+            out[own, own] += pooled_spread(offsets, self.pooled.mass(theta)[0], basis, residual)
 
 
 class RowStack:

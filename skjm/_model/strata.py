@@ -85,7 +85,7 @@ class Baseline:
         stratum, found = self.stratum(cohort, spells.subject), []
         for j, basis in enumerate(self.bases):
             if len(basis.breaks):
-                own = spells.take(stratum == j)
+                own = spells.where(stratum == j)
                 times = (own.zero[:, None] + basis.breaks).ravel()
                 found.append(Breaks(np.repeat(own.subject, len(basis.breaks)), times))
         return found

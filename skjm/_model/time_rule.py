@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import roots_legendre
 
-from skjm._data.ragged import owners, ranges, search_within, to_offsets
+from skjm._data.ragged import ranges, search_within, to_offsets
+from skjm._kernels.predictors import spread_nodes
 from skjm._typing import Floats, Ints
 
 # By level of refinement: the nodes on a whole interval, and the fewest on one piece of it.
@@ -79,13 +80,9 @@ def place(pieces: Pieces, zero: Floats, power: float, level: int) -> TimeNodes:
     width = (pieces.stop - zero) ** (1 / power) - low
     share = width / np.maximum(np.bincount(pieces.interval, width)[pieces.interval], 1e-300)
     counts = np.maximum(np.ceil(NODES[level] * share - 1e-9), _FEWEST[level]).astype(np.int64)
-    nodes, weights = _legendre(NODES[level])
-    offsets, index = to_offsets(counts), ranges(counts * (counts - 1) // 2, counts)
-    piece = owners(offsets)
-    width = width[piece]
-    s = low[piece] + width * nodes[index]
+    piece, s, weight = spread_nodes(counts, low, width, *_legendre(NODES[level]))
     rate = s ** (power - 1)
-    weight = np.maximum(weights[index] * width * power * rate, 1e-100)  # a sliver can round to 0
+    weight = np.maximum(weight * power * rate, 1e-100)  # a sliver can round to 0
     return TimeNodes(piece, s * rate, weight)
 
 

@@ -80,8 +80,9 @@ class Spells(NamedTuple):
     event: Bools
     zero: Floats  # when the baseline's clock started
 
-    def take(self, rows: Any) -> Spells:
-        return Spells(*(field[rows] for field in self))
+    def where(self, keep: Bools) -> Spells:
+        rows = np.flatnonzero(keep)
+        return self if len(rows) == len(keep) else Spells(*(field[rows] for field in self))
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:
@@ -160,7 +161,7 @@ def spells(transition: Transition, outcome: Outcome, origin: Floats) -> Spells:
         start = outcome.onset[:, after]
         at_risk = (start < stop) | ((start == stop) & (after < first))
     zero = start if transition.clock == "reset" else np.zeros(len(stop))
-    return Spells(np.arange(len(stop)), start, stop, event, zero).take(at_risk)
+    return Spells(np.arange(len(stop)), start, stop, event, zero).where(at_risk)
 
 
 def check_follow_up(transitions: Sequence[Transition], cohort: Cohort) -> None:
