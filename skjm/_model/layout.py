@@ -71,7 +71,9 @@ def group_reach(matrix: Floats) -> Floats:
 def triangle(matrix: Floats) -> Floats:
     """Return a square upper triangular ``R`` with ``R'R`` the mean outer product of the rows."""
     size = matrix.shape[1]
-    upper = np.linalg.qr(matrix, mode="r") / np.sqrt(len(matrix))
+    step = max(4096, 10 * size)  # rows that stay in the cache
+    parts = [np.linalg.qr(matrix[j : j + step], mode="r") for j in range(0, len(matrix), step)]
+    upper = np.linalg.qr(np.vstack(parts), mode="r") / np.sqrt(len(matrix))
     return np.vstack([upper, np.zeros((size - len(upper), size))])
 
 
