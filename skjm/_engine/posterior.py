@@ -16,7 +16,7 @@ from skjm._model.rows import RowGroup
 from skjm._model.transitions import spells
 from skjm._typing import Floats
 
-_NO_FUTURE = Future._make([0, *[np.empty(0, np.int64)] * 6, np.empty((0, 0, 0, 0))])
+_NO_FUTURE = Future._make([0, *[np.empty(0, np.int64)] * 7, np.empty((0, 0, 0, 0))])
 
 
 class Posterior:

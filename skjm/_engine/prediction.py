@@ -155,7 +155,7 @@ class _Outlook:
         self.known, n_cells = known, n_times * self.every
         cuts = Breaks(np.repeat(np.arange(n), n_cells), self.edges[:, 1:].ravel())
 
-        origin, groups, cells = model.start_of_risk(known), [], [np.empty(0, np.int64)]
+        origin, groups, cells = model.start_of_risk(known), [], [np.empty((2, 0), np.int64)]
         self.waiting: list[Hazard] = []  # on a reset clock that has not started
         clock = np.full(len(model.hazards), -1)
         for j in np.unique(graph.transition):
@@ -173,12 +173,14 @@ class _Outlook:
             )
             cell = search_within(*cuts, group.subject, group.time, inclusive=False)
             groups.append(group)
-            cells.append(cell - group.subject * n_cells + j * n_cells)
+            cells.append(np.stack([cell - group.subject * n_cells, np.full(len(cell), j)]))
         restart = self.waiting[0].transition.after if self.waiting else None
         restarts = graph.leads_to(restart) & (restart is not None)
+        cell, owner = np.hstack(cells)
         self.future = Future(
             n_cells if len(graph.source) else 0,
-            np.concatenate(cells),
+            cell,
+            owner,
             graph.source,
             graph.target,
             graph.transition,

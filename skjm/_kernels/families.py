@@ -3,15 +3,15 @@
 import math
 
 from skjm._kernels.jit import helper
-from skjm._kernels.lanes import Lanes, power_of_two, repeated, where
+from skjm._kernels.lanes import Lanes, polynomial, power_of_two, repeated, where
 
 EXPONENTIAL = 0  # A = exp(η): hazards and counts
 LOGISTIC = 1  # A = log(1 + exp(η))
 PROBIT = 2  # A = −log Φ(−η)
 LOGISTIC_WEIGHT = 3  # A' = log(1 + exp(η)): an unseen row, the score of a logistic row's weight
 
-_ATANH = tuple(1 / power for power in range(25, 0, -2))
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_ATANH = tuple(1 / power for power in range(1, 26, 2))
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 
 
 @helper
@@ -22,10 +22,7 @@ def exp(x: Lanes) -> Lanes:
     """
     bounded = min(max(x, -300.0), 300.0)
     twos = round(bounded * 1.4426950408889634)
-    rest = bounded - twos * 0.6931471805599453
-    series = repeated(0.0)
-    for coefficient in _TAYLOR:
-        series = series * rest + coefficient
+    series = polynomial(bounded - twos * 0.6931471805599453, _TAYLOR)
     return where(x < -300.0, 0.0, series * power_of_two(twos))
 
 
@@ -44,9 +41,8 @@ def cumulant(family: int, eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
 @helper
 def _logistic(eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     small = exp(-abs(eta))
-    share, ratio, series = 1 / (1 + small), small / (2 + small), repeated(0.0)
-    for coefficient in _ATANH:  # log(1 + x) = 2 atanh(x / (2 + x))
-        series = series * ratio * ratio + coefficient
+    share, ratio = 1 / (1 + small), small / (2 + small)
+    series = polynomial(ratio * ratio, _ATANH)  # log(1 + x) = 2 atanh(x / (2 + x))
     mean = where(eta > 0, share, small * share)
     return max(eta, 0.0) + 2 * ratio * series, mean, small * share * share
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from skjm._kernels.families import exp
 from skjm._kernels.hermite import Rule
 from skjm._kernels.jit import helper, kernel
-from skjm._kernels.lanes import packed, repeated, total, where
+from skjm._kernels.lanes import WIDTH, packed, repeated, total, where
 from skjm._kernels.linalg import dot, weighted_dot
 from skjm._kernels.nodes import Nodes, Rows, own_rows, place_nodes
 from skjm._kernels.scratch import borrow, empty, release, zeros
@@ -19,7 +19,8 @@ class Future(NamedTuple):
     """
 
     n_cells: int
-    cell: Ints  # of each future row: its transition × n_cells + its cell
+    cell: Ints  # of each future row
+    owner: Ints  # its transition
     source: Ints
     target: Ints
     transition: Ints
@@ -52,7 +53,7 @@ def expect(
     out: Expectations,
     memory: Ints,
 ) -> None:
-    """Fill in each subject's expectations, given the rows seen."""
+    """Fill in each subject's expectations, given the rows seen. Flows start at 0, and stay at 1."""
     rows, loadings, mean, root, rule, future, out, memory = borrow(
         (rows, loadings, mean, root, rule, future, out, memory)
     )
@@ -88,19 +89,25 @@ def _propagate(
     staying, of second order otherwise, and conserves probability however large the hazards are.
     """
     size, n_cells, n_edges = len(nodes.probability), future.n_cells, len(future.source)
-    hazards = packed(zeros(memory, (len(future.clock) * n_cells, size)))
-    blocks = range(hazards.shape[1])
+    first_cell = n_cells  # those before it lie before the landmark, and have no rows
     for k in range(len(own)):
         if own[k] >= n_seen:
+            first_cell = min(first_cell, future.cell[own[k] - n_seen])
+    hazards = packed(zeros(memory, (n_cells - first_cell, len(future.clock), size)))
+    blocks = range(size // WIDTH)
+    for k in range(len(own)):
+        if own[k] >= n_seen:
+            cell, transition = future.cell[own[k] - n_seen], future.owner[own[k] - n_seen]
             for v in blocks:
-                hazards[future.cell[own[k] - n_seen], v] += packed(nodes.first)[k, v]
+                hazards[cell - first_cell, transition, v] += packed(nodes.first)[k, v]
     # Once the reset clock runs, mass is kept apart by the cell in which it started.
     shape = future.target.max() + 1, n_cells if len(future.baselines) else 1, size
     mass, arriving = packed(zeros(memory, shape)), packed(zeros(memory, shape))
     leaving, scale = packed(empty(memory, (size,))), empty(memory, (n_edges,))
     for v in blocks:
         mass[0, 0, v] = packed(nodes.probability)[v]
-    for m in range(n_cells):
+    for m in range(first_cell, n_cells):
+        now = hazards[m - first_cell]
         for e in range(n_edges):
             out.flow[i, m, e] = out.flow[i, m - 1, e] if m else 0.0
         first = 0
@@ -115,7 +122,7 @@ def _propagate(
                 for v in blocks:
                     rate = repeated(1e-290)
                     for e in range(first, stop):
-                        rate += scale[e] * hazards[future.transition[e] * n_cells + m, v]
+                        rate += scale[e] * now[future.transition[e], v]
                     stays, inverse = exp(-rate), 1 / rate
                     lasts = where(rate > 1e-5, (1 - stays) * inverse, 1 - rate / 2)
                     here, new = mass[state, j, v], arriving[state, j, v]
@@ -123,10 +130,10 @@ def _propagate(
                     mass[state, j, v] = here * stays + new * lasts
                     arriving[state, j, v] = repeated(0.0)
                 for e in range(first, stop):
-                    row, target = future.transition[e] * n_cells + m, future.target[e]
+                    transition, target = future.transition[e], future.target[e]
                     start, moved = m if future.restarts[e] else j, repeated(0.0)
                     for v in blocks:
-                        flow = leaving[v] * scale[e] * hazards[row, v]
+                        flow = leaving[v] * scale[e] * now[transition, v]
                         arriving[target, start, v] += flow
                         moved += flow
                     out.flow[i, m, e] += total(moved)

@@ -123,6 +123,22 @@ def power_of_two(_: Any, whole: Any) -> Any:
     return _LANES(_LANES), emit
 
 
+@intrinsic
+def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
+    """Return ``Σ coefficients[j] x**j`` by Estrin's scheme, whose steps can run side by side."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        power, floats = values[0], cgutils.unpack_tuple(builder, values[1])
+        terms = [context.cast(builder, each, types.float64, _LANES) for each in floats]
+        while len(terms) > 1:
+            pairs, left = zip(terms[::2], terms[1::2], strict=False), terms[len(terms) & -2 :]
+            terms = [builder.fadd(low, builder.fmul(high, power)) for low, high in pairs] + left
+            power = builder.fmul(power, power)
+        return terms[0]
+
+    return _LANES(_LANES, coefficients), emit
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         value, size = values[0], WIDTH
