@@ -165,10 +165,8 @@ class _System:
             stack, moments, last = block.stack, block.moments, len(self.chain)
             assert stack is not None
             inverse = 1 / np.where(block.row_weight == 0, np.inf, block.row_weight)
-            scale, slope = (
-                sign * block.weights[stack.subject] * inverse,
-                sign * moments.row_mean * inverse,
-            )
+            scale = sign * block.weights[stack.subject] * inverse
+            slope = sign * moments.row_mean * inverse
             rows = stack.reads, first + stack.subject, stack.offsets, stack.order
             self.terms.append(_Weights(*rows, inverse, scale, slope, moments.row_cov))
             moments.row_slope[-1, :, last % WIDTH] = moments.row_mean

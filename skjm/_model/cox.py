@@ -109,9 +109,8 @@ class CoxBaseline(Baseline):
     def cumulative(self, coefficients: Floats, cohort: Cohort, clock: Floats) -> Floats:
         subject = np.repeat(np.arange(len(cohort)), clock[0].size)
         times = np.where(clock > 0, clock, -1).ravel()  # a jump at zero comes after the start
-        return coefficients[self.n_nodes * self.position(cohort, subject, times)].reshape(
-            clock.shape
-        )
+        entries = self.n_nodes * self.position(cohort, subject, times)
+        return coefficients[entries].reshape(clock.shape)
 
     def power(self, coefficients: Floats) -> float:
         return 1.0
@@ -121,9 +120,8 @@ def _lagrange(points: Floats, centre: Floats, radius: Floats) -> Floats:
     """Expand Lagrange's polynomials in ``(x − centre) / radius`` in powers of ``x``."""
     size, degree = len(points), np.arange(len(points))
     # The binomial theorem's terms, by the order, the power of −centre and the power of x.
-    binomial = comb(degree[:, None, None], degree) * np.equal.outer(
-        degree, degree[:, None] + degree
-    )
+    order, of_centre, of_x = np.ix_(degree, degree, degree)
+    binomial = comb(order, of_x) * (order == of_centre + of_x)
     plain = np.linalg.inv(np.vander(points, increasing=True))
     terms = np.einsum("ok,ocp->ockp", plain, binomial).reshape(size**2, size**2)
     inverse, shift = (np.vander(x, size, increasing=True) for x in (1 / radius, -centre))

@@ -116,7 +116,7 @@ class Design:
         self.spec = SimpleFormula(terms)
         self.terms = list(self.spec)
         # The columns of a plain design, and their names. `learn` replaces those of any other.
-        self._products = [[f.expr for f in t.factors] * (t != INTERCEPT) for t in self.terms]
+        self._products = [[] if t == INTERCEPT else [f.expr for f in t.factors] for t in self.terms]
         self.names = [":".join(product) or "Intercept" for product in self._products]
         self.levels: dict[str, list[Any]] = {}
         python = {

@@ -29,12 +29,11 @@ MODELS = {
         "baseline_hazard": "weibull",
     },
     "value link": {"structure": "composite", "baseline_hazard": "weibull"},
+    "value link, spline": {"structure": "composite"},
     "value link, Cox": {"structure": "composite", "baseline_hazard": "cox"},
 }
 RUNS = [
-    *((name, n, 1) for name in MODELS for n in (13_180, 131_800)),
-    ("illness-death", 13_180, 2),
-    ("value link", 13_180, 2),
+    *((name, n, n_jobs) for name in MODELS for n in (13_180, 131_800) for n_jobs in (1, 2)),
     ("illness-death", 1_000_000, 2),
     ("prediction", 100_000, 1),
 ]
@@ -59,7 +58,7 @@ def measure(name, n, n_jobs):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
-    return min(elapsed, fastest(work)) if elapsed < 5 else elapsed, peak, model.converged_
+    return elapsed, min(elapsed, fastest(work)), peak, model.converged_
 
 
 def process(*arguments, **env):
@@ -74,14 +73,14 @@ def process(*arguments, **env):
 
 
 def main():
-    print_head("Model", "Subjects", "Threads", "Time", "Peak memory")
+    print_head("Model", "Subjects", "Threads", "First call", "Fastest", "Peak memory")
     for run in RUNS:
-        elapsed, peak, converged = json.loads(process("-m", __spec__.name, json.dumps(run))[1])
+        *times, peak, converged = json.loads(process("-m", __spec__.name, json.dumps(run))[1])
         print_row(
             run[0] + " (not converged)" * (not converged),
             f"{run[1]:,}",
             run[2],
-            seconds(elapsed),
+            *map(seconds, times),
             f"{peak / 1e9:.2f} GB",
         )
     print_head("A new process", "Time")
