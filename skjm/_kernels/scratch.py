@@ -8,7 +8,9 @@ from the heap, in blocks that each point to the one before.
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import carray, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from skjm._kernels.jit import helper
@@ -54,6 +56,21 @@ def _pointer(_: Any, address: Any, element: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(kind))
 
     return kind(types.intp, element), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring an entry of a contiguous array into the cache."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        entry = builder.gep(context.make_array(array)(context, builder, values[0]).data, values[1:])
+        arguments = [builder.bitcast(entry, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments
+        )
+
+    return types.void(array, types.intp), emit
 
 
 @helper

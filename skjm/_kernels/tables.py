@@ -10,8 +10,10 @@ import numpy as np
 from skjm._kernels.jit import helper, kernel
 from skjm._kernels.lanes import WIDTH, Lanes, packed, repeated
 from skjm._kernels.linalg import affine
-from skjm._kernels.scratch import borrow, empty, release, zeros
+from skjm._kernels.scratch import borrow, empty, prefetch, release, zeros
 from skjm._typing import Floats, Ints
+
+_AHEAD = 16  # pieces: the end of each subject's last one is seldom in the cache
 
 
 class Reads(NamedTuple):
@@ -69,7 +71,9 @@ def read_columns(reads: Reads, table: Floats, out: Floats) -> None:
 def _read(reads: Reads, table: Lanes, out: Lanes) -> None:
     size = reads.factors.shape[1]
     for piece in range(len(reads.low)):
+        ahead = reads.high[min(piece + _AHEAD, len(reads.low) - 1)]
         for p in range(size):
+            prefetch(table, ahead + p)
             difference = table[reads.high[piece] + p] - table[reads.low[piece] + p]
             for k in range(size):
                 out[piece * size + k] += reads.factors[piece, k, p] * difference
@@ -80,7 +84,9 @@ def add_transposed(reads: Reads, scale: Floats, values: Floats, table: Floats) -
     """Add ``reads.T @ (scale[:, None] * values)`` to ``table``."""
     size, rows, entries = reads.factors.shape[1], packed(values), packed(table)
     for piece in range(len(reads.low)):
+        ahead = reads.high[min(piece + _AHEAD, len(reads.low) - 1)]
         for p in range(size):
+            prefetch(entries, ahead + p)
             summed, first = repeated(0.0), piece * size
             for k in range(size):
                 summed += reads.factors[piece, k, p] * scale[first + k] * rows[first + k, 0]

@@ -226,6 +226,5 @@ class Hazard:
         ):
             group.coordinates.update(zip(coordinates, values.T, strict=True))
             if fixed is not None:
-                design = np.ascontiguousarray(fixed)
-                group.trends.append(Trend(column, link.columns, design))
+                group.trends.append(Trend(column, link.columns, fixed))
         return group

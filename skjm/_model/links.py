@@ -152,14 +152,15 @@ class Link:
             coordinates = self.marker.random(places)
         else:
             design = self._operate(places, origin, level)
-            fixed, coordinates = np.hsplit(design, [len(self.marker.personal.names)])
+            parts = np.hsplit(design, [len(self.marker.personal.names)])
+            fixed, coordinates = (part.copy() for part in parts)  # a view would keep both
         found = []
         for name, column in zip(self.modifiers.names, self.modifiers(places).T, strict=True):
-            parts = Features(coordinates, fixed)
+            each = Features(coordinates, fixed)
             if name != "Intercept":
                 by = column[:, None]
-                parts = Features(coordinates * by, None if fixed is None else fixed * by)
-            found += [parts] * self._repeats
+                each = Features(coordinates * by, None if fixed is None else fixed * by)
+            found += [each] * self._repeats
         return found
 
     def _operate(self, places: Places, origin: Floats, level: int) -> Floats:
