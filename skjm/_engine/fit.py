@@ -134,7 +134,8 @@ def _starting_values(likelihood: Likelihood, progress: Progress) -> Floats:
     """Return a rough fit: to a part of a large cohort, or else to the markers alone."""
     model, cohort = likelihood.model, likelihood.cohort
     if len(cohort) > _PILOT_FROM:
-        pilot = Likelihood(model, cohort.take(np.arange(0, len(cohort), 8)), likelihood.n_jobs)
+        part = cohort.take(np.arange(0, len(cohort), 8))
+        pilot = Likelihood(model.for_part(part), part, likelihood.n_jobs)
         theta = _starting_values(pilot, progress)
         optimum = climb(pilot, theta, 0 if model.hazards else None, 1.0, progress)
         if optimum.is_maximum and model.effects.rank(optimum.point.summit) == len(model.effects):

@@ -39,10 +39,14 @@ class CoxBaseline(Baseline):
 
     def __init__(self, name: str, strata: str | None, cohort: Cohort, spells: Spells) -> None:
         super().__init__(name, "cox", strata, cohort, spells)
+        self.place_jumps(cohort, spells)
+        self.span = max(self.times.max(), self.earliest)
+
+    def place_jumps(self, cohort: Cohort, spells: Spells) -> None:
+        """Put a jump at each event time of some subjects."""
         events = spells.where(spells.event)
         keys = np.unique(self.stratum(cohort, events.subject) + 1j * (events.stop - events.zero))
         self.jump_stratum, self.times = keys.real.astype(np.int64), keys.imag.copy()
-        self.span = max(self.times.max(), self.earliest)
 
     def __str__(self) -> str:
         by = "" if self.strata is None else f" by {self.strata}"

@@ -6,6 +6,7 @@ It holds what was learned from the training data (levels, knots, scales) but non
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -76,14 +77,31 @@ class Model:
         self._check_frailty()
         self._place_loadings(coordinates)
         self.ridge = np.zeros(len(layout))
-        end = len(layout)  # the tables of Cox baselines follow the parameters
         for hazard in self.hazards:
             self.ridge[hazard.covariate_columns.start : hazard.columns.stop] = (
                 penalty * hazard.spreads**2
             )
+        self._place_tables()
+
+    def _place_tables(self) -> None:
+        """Put the tables of Cox baselines after the parameters."""
+        end = len(self.start)
+        for hazard in self.hazards:
             if isinstance(hazard.baseline, CoxBaseline):
                 hazard.baseline_columns = slice(end, end := end + hazard.baseline.table_size)
-        self.n_entries, self.has_jumps = end, end > len(layout)
+        self.n_entries, self.has_jumps = end, end > len(self.start)
+
+    def for_part(self, cohort: Cohort) -> Model:
+        """Return the model with only those Cox jumps that a part of the training cohort has."""
+        part = copy(self)
+        part.hazards = [copy(hazard) for hazard in self.hazards]
+        for hazard in part.hazards:
+            if isinstance(hazard.baseline, CoxBaseline):
+                hazard.baseline = copy(hazard.baseline)
+                at_risk = spells(hazard.transition, cohort.events, self.start_of_risk(cohort))
+                hazard.baseline.place_jumps(cohort, at_risk)
+        part._place_tables()
+        return part
 
     def _check_frailty(self) -> None:
         """Find the frailty's loadings, and refuse one that an unspecified baseline absorbs."""

@@ -367,3 +367,20 @@ def test_threads_give_the_same_bits():
     X, y, _ = study(2500, 0)
     one, two = (JointModelEstimator("y0 ~ t", hazard="x", n_jobs=n).fit(X, y) for n in (1, 2))
     pd.testing.assert_frame_equal(one.coef_table(), two.coef_table(), check_exact=True)
+
+
+@pytest.mark.parametrize("baseline", ["weibull", "cox"])
+@pytest.mark.parametrize("causes", [["dementia"], ["dementia", "death"]])
+def test_a_large_cohort_in_which_every_eighth_subject_lacks_an_event(baseline, causes):
+    """Those subjects give the starting values; in another order, they have events."""
+    visits, subjects = skjm.datasets.make_cohort(3100, random_state=0)
+    subjects.loc[::8, "dementia"] = 0
+    subjects["death_time"] = subjects.death_time.where(
+        subjects.dementia == 1, subjects.dementia_time
+    )
+    events = {name: f"{name}_time" for name in causes}
+    X, y = skjm.from_long(visits, subjects, id="id", time="t", events=events)
+    options = {"baseline_hazard": baseline, "late_visits": "drop"}
+    structure = "illness-death" if len(causes) > 1 else None
+    model = JointModelEstimator("cognition ~ t", hazard="age", structure=structure, **options)
+    assert_same_fit(clone(model).fit(X, y), model.fit(X[::-1], y[::-1]))
