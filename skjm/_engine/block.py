@@ -71,7 +71,7 @@ class Block:
             padded_zeros(n_local // WIDTH + 1, n_rows * model.has_jumps, WIDTH),
             np.empty((np.diff(stack.offsets) ** 2).sum() if stack and model.has_jumps else 0),
         )
-        self.by_subject, memory = given.log_likelihood, buffer()
+        self.by_subject, memory = given.log_likelihood, buffer(rule.most_nodes if rule else 0)
         if stack is not None and rule is not None:
             rows, loadings = stack.at(theta, score.row_loading), self.link_matrix @ given.factor
             self.row_weight = rows.weight

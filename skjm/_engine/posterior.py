@@ -63,16 +63,7 @@ class Posterior:
         out = Expectations._make([*(np.empty(shape) for shape in shapes), stay, flow])
         with np.errstate(over="ignore", divide="ignore"):
             rows, loadings = self.stack.at(theta), self.model.link_matrix(theta) @ given.factor
-        uniform = np.zeros(n) if uniform is None else uniform
-        expect(
-            rows,
-            loadings,
-            given.mean,
-            given.root,
-            rule or self.rule,
-            future,
-            uniform,
-            out,
-            buffer(),
-        )
+        uniform, rule = np.zeros(n) if uniform is None else uniform, rule or self.rule
+        memory = buffer(rule.most_nodes)
+        expect(rows, loadings, given.mean, given.root, rule, future, uniform, out, memory)
         return out

@@ -8,6 +8,8 @@ from skjm._kernels.lanes import WIDTH, Lanes, packed, repeated, total
 from skjm._kernels.scratch import empty, padded, zeros
 from skjm._typing import Floats, Ints
 
+_STRETCH = 64  # lanes of a long axis, which stay in the cache while all rows meet
+
 
 @helper
 def product(memory: Ints, left: Floats, right: Floats) -> Floats:
@@ -71,26 +73,39 @@ def affine(memory: Ints, intercept: Floats, left: Floats, right: Floats) -> Floa
 def inner(memory: Ints, left: Floats, right: Floats, above: Any) -> Floats:
     """Return ``left @ right.T``, at least up to ``above`` its diagonal. All three are padded.
 
-    Blocks of 2 × 4 stay in registers. BLAS is slower here, and takes a lock on every call.
+    The result's padding is finite, but not zero. BLAS is slower here, and takes a lock.
     """
-    height, width, x, y = len(left), len(right), packed(left), packed(right)
-    out = zeros(memory, (height, padded(width)))
-    for i in range(0, height, 2):
-        i1 = min(i + 1, height - 1)
-        for j in range(0, min(width, i1 + 1 + above), 4):
-            j1, j2, j3 = min(j + 1, width - 1), min(j + 2, width - 1), min(j + 3, width - 1)
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = repeated(0.0)
-            for v in range(x.shape[1]):
-                a, b = x[i, v], x[i1, v]
-                a0, b0 = a0 + a * y[j, v], b0 + b * y[j, v]
-                a1, b1 = a1 + a * y[j1, v], b1 + b * y[j1, v]
-                a2, b2 = a2 + a * y[j2, v], b2 + b * y[j2, v]
-                a3, b3 = a3 + a * y[j3, v], b3 + b * y[j3, v]
-            out[i, j], out[i, j1] = total(a0), total(a1)
-            out[i, j2], out[i, j3] = total(a2), total(a3)
-            out[i1, j], out[i1, j1] = total(b0), total(b1)
-            out[i1, j2], out[i1, j3] = total(b2), total(b3)
+    out, x, y = zeros(memory, (len(left), padded(len(right)))), packed(left), packed(right)
+    for first in range(0, x.shape[1], _STRETCH):
+        for i in range(0, len(x), 2):
+            for j in range(0, min(len(y), i + 2 + above), 4):
+                _add_block(out, x, y, i, j, range(first, min(first + _STRETCH, x.shape[1])))
     return out
+
+
+@helper
+def _add_block(out: Floats, x: Lanes, y: Lanes, i: int, j: int, stretch: range) -> None:
+    """Add 2 × 4 inner products, which stay in registers. Those past an edge repeat the last."""
+    i1, last = min(i + 1, len(x) - 1), len(y) - 1
+    j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = repeated(0.0)
+    for v in stretch:
+        a, b = x[i, v], x[i1, v]
+        a0, b0 = a0 + a * y[j, v], b0 + b * y[j, v]
+        a1, b1 = a1 + a * y[j1, v], b1 + b * y[j1, v]
+        a2, b2 = a2 + a * y[j2, v], b2 + b * y[j2, v]
+        a3, b3 = a3 + a * y[j3, v], b3 + b * y[j3, v]
+    _add_four(out[i], j, a0, a1, a2, a3)
+    if i1 > i:
+        _add_four(out[i1], j, b0, b1, b2, b3)
+
+
+@helper
+def _add_four(row: Floats, j: int, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> None:
+    row[j] += total(a)
+    row[j + 1] += total(b)
+    row[j + 2] += total(c)
+    row[j + 3] += total(d)
 
 
 @helper

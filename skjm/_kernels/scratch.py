@@ -24,9 +24,12 @@ _allocate = types.ExternalFunction("NRT_Allocate", types.intp(types.intp))
 _free = types.ExternalFunction("NRT_Free", types.void(types.intp))
 
 
-def buffer() -> Ints:
-    """Return memory for one call of a kernel, which must `release` it before its first use."""
-    memory = np.empty(1 << 16, np.int64)
+def buffer(most_nodes: int = 0) -> Ints:
+    """Return memory for one call of a kernel, which must `release` it before its first use.
+
+    It has room for the usual arrays on the largest grid. What is never used costs nothing.
+    """
+    memory = np.empty(max(1 << 16, 500 * most_nodes), np.int64)
     memory[_LAST_BLOCK] = 0
     return memory
 
