@@ -141,7 +141,7 @@ def test_the_audit_finds_each_status(trial):
         result = sensitivity.audit(trial.X, trial.y, marker="y", **trial.planned)
         assert result.occasions["status"].tolist() == trial.status.ravel().tolist()
         assert result.patterns().sum() == len(trial.X)
-        assert result.rates(["arm", "event"]).iloc[:, :4].sum(axis=None) == trial.status.size
+        assert result.rates(["arm", "event"]).iloc[:, :4].sum().sum() == trial.status.size
         assert "By visit" in repr(result)
 
 
