@@ -148,7 +148,7 @@ def _starting_values(likelihood: Likelihood, progress: Progress) -> Floats:
 
 def _difference(coarse: Point, fine: Point, n_flat: int) -> QuadratureError:
     # The entries of L are left out: they are not unique when the covariance is singular.
-    se, coarse_se = (np.sqrt(np.diag(p.covariance)[:n_flat]) + 1e-300 for p in (fine, coarse))
+    se, coarse_se = (np.sqrt(np.diag(p.covariance)[:n_flat]) + 1e-100 for p in (fine, coarse))
     return QuadratureError(
         float(np.max(np.abs(fine.summit - coarse.summit)[:n_flat] / se)),
         float(np.max(np.abs(coarse_se / se - 1))),

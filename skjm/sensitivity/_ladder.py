@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 from skjm._data.cohort import Cohort, check_cohort
 from skjm._data.messages import count, require_known
 from skjm._data.tables import as_listed
+from skjm._engine.findings import FAILURES
 from skjm._engine.inference import check_level
 from skjm._estimators.gee import GEEEstimator
 from skjm._estimators.joint import JointModelEstimator
@@ -89,8 +90,14 @@ class Ladder:
         fits += [] if self.sensitivity is None else [("Scenarios", self.sensitivity)]
         alerts = [f"{name}: {alert}" for name, fit in fits for alert in fit.summary().alerts]
         statements = dict.fromkeys(fit.missingness_.statement for _, fit in fits)
+        found = [
+            f"{name}: {finding.message}"
+            for name, fit in self.estimators.items()
+            for finding in fit.findings_
+            if finding.kind not in FAILURES
+        ]
         title = "The missingness ladder" + (" (NOT CONVERGED)" if alerts else "")
-        return Summary(title, alerts, facts, tables, [*self.notes, *statements])
+        return Summary(title, alerts, facts, tables, [*self.notes, *found, *statements])
 
     def plot(self, target: str | None = None, *, ax: Any = None) -> Any:
         """Draw the estimates down the ladder, and return the :class:`~skjm.plot.LadderDisplay`."""

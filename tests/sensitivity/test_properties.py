@@ -206,7 +206,10 @@ def test_the_ladder_starts_at_least_squares_and_favours_a_converged_model(trial,
         means = [np.nanmean(trial.values[arm::2]) for arm in (0, 1)]
         assert result.table["estimate"].iloc[0] == pytest.approx(means[1] - means[0])
         assert ("WARNING" in repr(result)) == bool(caught)
-        assert caught or np.isfinite(result.table[["estimate", "se"]]).all(axis=None)
+        table = result.table[["estimate", "se"]]
+        if "GEE: The estimate of" in repr(result):  # one subject may decide it
+            table = table.drop("GEE", level="model")
+        assert caught or np.isfinite(table).all(axis=None)
         if result.recommended != "Mixed model":
             assert result.estimators[result.recommended].converged_
             assert result.link_tests["p"].iloc[1] < 0.05
