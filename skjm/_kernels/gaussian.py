@@ -10,10 +10,9 @@ import math
 import numpy as np
 
 from skjm._kernels.jit import helper, kernel
-from skjm._kernels.lanes import packed
-from skjm._kernels.linalg import add_product, affine, inverse_root
-from skjm._kernels.moments import Moments, Score
-from skjm._kernels.scratch import borrow, empty, release, zeros
+from skjm._kernels.linalg import affine, inverse_root
+from skjm._kernels.moments import Moments, Score, add_flat_columns, gather_loading
+from skjm._kernels.scratch import borrow, empty, indices, release, zeros
 from skjm._typing import Floats, Ints
 
 
@@ -84,13 +83,9 @@ def add_normal_part(score: Score, moments: Moments, memory: Ints) -> Floats:
                 )
             for e in range(q):
                 with_effects[j, e] = rest[1 + e, a] * nodes[0, b] + rest[1 + e, b] * nodes[0, a]
-        loading = empty(memory, (q, score.effect_loading.shape[2]))
-        for a in range(q):
-            for v in range(packed(loading).shape[1]):
-                packed(loading)[a, v] = packed(score.effect_loading)[a, i, v]
+        loading = gather_loading(memory, indices(memory, np.int64(0)), i, score)
         with_flat = affine(memory, zeros(memory, (q,)), moments.normal[i], loading)
-        add_product(hessian[:n_flat], weight, loading.T, with_flat, np.int64(0))
-        add_product(hessian[n_flat:], weight, with_effects, loading, n_flat)
+        add_flat_columns(hessian, n_flat, weight, loading, with_flat, with_effects)
         release(memory)
     return pair_mean
 

@@ -64,7 +64,7 @@ def integrate(
         nodes = place_nodes(memory, own, loadings, mean[i], root[i], rule)
         log_integral[i] = nodes.log_integral
         features = _features(memory, own, i, nodes, score, out)
-        loading = _loading(memory, own, i, score)
+        loading = gather_loading(memory, own.rows, i, score)
         with_flat, with_pairs = _covariances(memory, own, nodes, features, loading, out, filled)
         _subtract_curvatures(memory, own, nodes, loading, with_flat, with_pairs)
         _store(own, i, loading, with_flat, with_pairs, score, out)
@@ -112,20 +112,25 @@ def _features(
 
 
 @helper
-def _loading(memory: Ints, own: OwnRows, i: int, score: Score) -> Floats:
-    """Return how the flat score moves with each ``r`` and then with ``u``."""
-    n_rows, by_row, by_effect = (
-        len(own.rows),
-        packed(score.row_loading),
-        packed(score.effect_loading),
-    )
-    loading = empty(memory, (n_rows + len(by_effect), score.row_loading.shape[1]))
+def gather_loading(memory: Ints, rows: Ints, i: int, score: Score) -> Floats:
+    """Return how a subject's flat score moves with the ``r`` of some rows, and then with ``u``."""
+    by_row, by_effect = packed(score.row_loading), packed(score.effect_loading)
+    loading = empty(memory, (len(rows) + len(by_effect), score.row_loading.shape[1]))
     for v in range(by_row.shape[1]):
-        for k in range(n_rows):
-            packed(loading)[k, v] = by_row[own.rows[k], v]
+        for k in range(len(rows)):
+            packed(loading)[k, v] = by_row[rows[k], v]
         for a in range(len(by_effect)):
-            packed(loading)[n_rows + a, v] = by_effect[a, i, v]
+            packed(loading)[len(rows) + a, v] = by_effect[a, i, v]
     return loading
+
+
+@helper
+def add_flat_columns(
+    hessian: Floats, n_flat: int, weight: float, loading: Floats, flat: Floats, pairs: Floats
+) -> None:
+    """Add to the flat columns, given what `gather_loading`'s terms share with the two parts."""
+    add_product(hessian[:n_flat], weight, loading.T, flat, np.int64(0))
+    add_product(hessian[n_flat:], weight, pairs, loading, n_flat)
 
 
 @helper
@@ -214,8 +219,7 @@ def _store(
 ) -> None:
     """Add a subject to the Hessian, and keep its rows' derivatives if they are wanted."""
     n_flat, weight = score.n_flat, score.weights[i]
-    add_product(out.hessian[:n_flat], weight, loading.T, with_flat, np.int64(0))
-    add_product(out.hessian[n_flat:], weight, with_pairs, loading, n_flat)
+    add_flat_columns(out.hessian, n_flat, weight, loading, with_flat, with_pairs)
     for j in range(len(with_pairs)):
         for m in range(j + 1):
             out.hessian[n_flat + j, n_flat + m] += weight * with_pairs[j, len(loading) + m]

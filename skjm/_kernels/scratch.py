@@ -117,7 +117,7 @@ def zeros(memory: Ints, shape: tuple[int, ...]) -> Floats:
 
 
 @helper
-def indices(memory: Ints, count: int) -> Ints:
+def indices(memory: Ints, count: Any) -> Ints:
     return carray(_pointer(_reserve(memory, count), np.int64), count)
 
 
