@@ -10,6 +10,13 @@ from skjm._data.messages import count, require_known, who
 from skjm._model.markers import ParsedMarker
 from skjm._model.schedule import ROUNDING
 from skjm._model.transitions import Transition, process_end
+from skjm._typing import Bools, Floats
+
+
+def values_after(cohort: Cohort, markers: Sequence[ParsedMarker], end: Floats) -> Bools:
+    """Tell which visits have a marker value after their subject's ``end``, or each of a stack."""
+    measured = np.logical_or.reduce([marker.observed(cohort) for marker in markers])
+    return measured & (cohort.visits.times > end[..., cohort.visits.subject] * ROUNDING)
 
 
 def drop_late_visits(
@@ -20,9 +27,8 @@ def drop_late_visits(
     if policy == "keep":
         return cohort, []
     visits, outcome = cohort.visits, cohort.events
-    measured = np.logical_or.reduce([marker.observed(cohort) for marker in markers])
-    unfollowed = measured & (visits.times > outcome.end[visits.subject] * ROUNDING)
-    ended = measured & (visits.times > process_end(transitions, outcome)[visits.subject] * ROUNDING)
+    ends = np.array([outcome.end, process_end(transitions, outcome)])
+    unfollowed, ended = values_after(cohort, markers, ends)
     if policy == "raise" and unfollowed.any():
         ids = cohort.ids[visits.subject[unfollowed]]
         raise ValueError(

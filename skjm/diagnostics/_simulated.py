@@ -18,7 +18,7 @@ from skjm._engine.measurements import Measurements
 from skjm._engine.posterior import Posterior
 from skjm._engine.threads import chunks, serial_blas, thread_map
 from skjm._engine.trajectories import LEVEL, effect_moments
-from skjm._model.schedule import ROUNDING
+from skjm._model.late_visits import values_after
 from skjm._typing import Floats, Ints, Seed
 from skjm.diagnostics._inputs import mixed_model, require_independent_residuals
 from skjm.metrics._ranks import quantile_groups
@@ -126,10 +126,8 @@ def _compare(
 
 def _refuse_late_values(model: Any, cohort: Cohort, outcome: Outcome) -> None:
     """Check for a mixed model, whose fit never saw ``y``, that it lines up with the visits."""
-    measured = np.logical_or.reduce([marker.parsed.observed(cohort) for marker in model.markers])
-    places = cohort.at_visits(np.flatnonzero(measured))
-    places.refuse(
-        places.time > outcome.end[places.subject] * ROUNDING,
+    cohort.at_visits(np.arange(len(cohort.visits.times))).refuse(
+        values_after(cohort, [marker.parsed for marker in model.markers], outcome.end),
         "Follow-up ends before a marker value",
         "Check that X and y are in the same order and share their time's origin and unit, or "
         "remove those visits.",

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from skjm._data.cohort import Cohort, Places, check_cohort
+from skjm._model.late_visits import values_after
 from skjm._model.markers import MarkerModel
 from skjm._model.model import Model
 from skjm._model.schedule import LOST, ROUNDING, add_planned, classify, is_missing, read_plan
@@ -53,8 +54,7 @@ class Imputer:
             cohort = replace(cohort, outcome=modelled.outcome)
         n_visits, policy = len(cohort.visits.times), getattr(estimator, "late_visits", "raise")
         if policy == "drop":
-            late = cohort.visits.times > cohort.events.end[cohort.visits.subject] * ROUNDING
-            late &= np.any([m.parsed.observed(cohort) for m in self.markers], axis=0)
+            late = values_after(cohort, [m.parsed for m in self.markers], cohort.events.end)
             cohort = replace(cohort, visits=cohort.visits.where(~late))
         known = modelled if as_fitted else replace(modelled, visits=cohort.visits)
         self.n_left_out = n_visits - len(known.visits.times)
